@@ -1,0 +1,150 @@
+//! The few fields of CRI v1 that we use, numbered as in its `api.proto`.
+//!
+//! States are plain integers: prost would read one that it does not know as zero, which is "ready".
+
+use std::collections::BTreeMap;
+
+use prost::Message;
+
+pub(super) const SANDBOX_READY: i32 = 0;
+pub(super) const CONTAINER_CREATED: i32 = 0;
+pub(super) const CONTAINER_RUNNING: i32 = 1;
+pub(super) const CONTAINER_EXITED: i32 = 2;
+
+/// A request with no filter, or a response of which nothing is needed.
+#[derive(Message)]
+pub(super) struct Empty {}
+
+/// Asks for the status of a sandbox or a container.
+#[derive(Message)]
+pub(super) struct ById {
+    #[prost(string, tag = "1")]
+    pub(super) id: String,
+}
+
+#[derive(Message)]
+pub(super) struct Sandboxes {
+    #[prost(message, repeated, tag = "1")]
+    pub(super) items: Vec<Sandbox>,
+}
+
+#[derive(Message)]
+pub(super) struct Sandbox {
+    #[prost(string, tag = "1")]
+    pub(super) id: String,
+    #[prost(message, required, tag = "2")]
+    pub(super) metadata: SandboxMetadata,
+    #[prost(int32, tag = "3")]
+    pub(super) state: i32,
+    #[prost(int64, tag = "4")]
+    pub(super) created_at: i64,
+    #[prost(btree_map = "string, string", tag = "5")]
+    pub(super) labels: BTreeMap<String, String>,
+    #[prost(btree_map = "string, string", tag = "6")]
+    pub(super) annotations: BTreeMap<String, String>,
+}
+
+#[derive(Message)]
+pub(super) struct SandboxMetadata {
+    #[prost(string, tag = "1")]
+    pub(super) name: String,
+    #[prost(string, tag = "2")]
+    pub(super) uid: String,
+    #[prost(string, tag = "3")]
+    pub(super) namespace: String,
+    #[prost(uint32, tag = "4")]
+    pub(super) attempt: u32,
+}
+
+#[derive(Message)]
+pub(super) struct SandboxStatusResponse {
+    #[prost(message, required, tag = "1")]
+    pub(super) status: SandboxStatus,
+}
+
+#[derive(Message)]
+pub(super) struct SandboxStatus {
+    #[prost(message, required, tag = "5")]
+    pub(super) network: SandboxNetwork,
+}
+
+#[derive(Message)]
+pub(super) struct SandboxNetwork {
+    #[prost(string, tag = "1")]
+    pub(super) ip: String,
+}
+
+#[derive(Message)]
+pub(super) struct Containers {
+    #[prost(message, repeated, tag = "1")]
+    pub(super) containers: Vec<Container>,
+}
+
+#[derive(Message)]
+pub(super) struct Container {
+    #[prost(string, tag = "1")]
+    pub(super) id: String,
+    #[prost(string, tag = "2")]
+    pub(super) sandbox_id: String,
+    #[prost(message, required, tag = "3")]
+    pub(super) metadata: ContainerMetadata,
+    #[prost(int32, tag = "6")]
+    pub(super) state: i32,
+    #[prost(int64, tag = "7")]
+    pub(super) created_at: i64,
+}
+
+#[derive(Message)]
+pub(super) struct ContainerMetadata {
+    #[prost(string, tag = "1")]
+    pub(super) name: String,
+    #[prost(uint32, tag = "2")]
+    pub(super) attempt: u32,
+}
+
+#[derive(Message)]
+pub(super) struct ContainerStatusResponse {
+    #[prost(message, required, tag = "1")]
+    pub(super) status: ContainerStatus,
+}
+
+#[derive(Message)]
+pub(super) struct ContainerStatus {
+    #[prost(int64, tag = "6")]
+    pub(super) finished_at: i64,
+    #[prost(int32, tag = "7")]
+    pub(super) exit_code: i32,
+    #[prost(string, tag = "10")]
+    pub(super) reason: String,
+}
+
+#[derive(Message)]
+pub(super) struct StopContainer {
+    #[prost(string, tag = "1")]
+    pub(super) id: String,
+    #[prost(int64, tag = "2")]
+    pub(super) timeout_seconds: i64,
+}
+
+#[derive(Message)]
+pub(super) struct ImageStatusRequest {
+    #[prost(message, required, tag = "1")]
+    pub(super) image: ImageSpec,
+    #[prost(bool, tag = "2")]
+    pub(super) verbose: bool,
+}
+
+#[derive(Message)]
+pub(super) struct ImageSpec {
+    #[prost(string, tag = "1")]
+    pub(super) image: String,
+}
+
+#[derive(Message)]
+pub(super) struct ImageStatusResponse {
+    /// Absent, with no error, when the runtime does not have the image.
+    #[prost(message, optional, tag = "1")]
+    pub(super) image: Option<Empty>,
+    #[prost(btree_map = "string, string", tag = "2")]
+    pub(super) info: BTreeMap<String, String>,
+}

@@ -1,0 +1,133 @@
+//! Sees an operator's order through. A daemon carries it out if one leads. If none does, the command
+//! takes the lock and applies the same plan, to the workloads in the order and to no others: nobody
+//! would be there to withdraw anything else that it activated.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail};
+use futures::future::join_all;
+use k8s_openapi::jiff::Timestamp;
+
+use super::LockFiles;
+use super::probes::Probes;
+use crate::cri::{self, Runtime};
+use crate::plan::{Identity, Now, Observed, Planner, Reach, RuntimePod, Settings};
+use crate::store::{Layout, Store};
+use crate::workload::WorkloadId;
+
+const POLL: Duration = Duration::from_millis(100);
+/// A container that cannot bind its port runs for a moment too.
+const STEADY: Duration = Duration::from_secs(1);
+
+pub(crate) struct Errand {
+    pub(crate) layout: Layout,
+    pub(crate) lock_file: PathBuf,
+    pub(crate) runtime: cri::Endpoints,
+    pub(crate) timeout: Duration,
+}
+
+/// The node, as a command sees it.
+pub(crate) struct Sight {
+    pub(crate) store: Store,
+    /// `Err` says why the runtime did not answer.
+    pub(crate) running: Result<Vec<RuntimePod>, String>,
+    pub(crate) has_daemon: bool,
+}
+
+impl Errand {
+    /// Returns once `awaited` has had nothing to name for a moment. The order is already on disk.
+    pub(crate) async fn run(
+        &self,
+        concerns: impl Fn(&WorkloadId) -> bool,
+        awaited: impl Fn(&Sight) -> Option<String>,
+    ) -> Result<Sight> {
+        let lock = LockFiles::open(&self.lock_file)?;
+        let client = cri::Client::new(self.runtime.clone());
+        let mut runtime = Runtime::new(client.clone());
+        let mut deputy = None;
+        let mut last = "the runtime has not answered".to_owned();
+        let attend = async {
+            let mut done_since = None;
+            loop {
+                if deputy.is_none() && lock.try_lead()? {
+                    deputy = Some(Deputy::new(&client));
+                }
+                let store = Store::open(self.layout.clone())?;
+                let is_known =
+                    |uid: &str| store.records().values().any(|r| r.parents.contains_key(uid));
+                let running = runtime.pods(is_known).await.map_err(|error| format!("{error:#}"));
+                let mut sight = Sight { store, running, has_daemon: deputy.is_none() };
+                if let Some(deputy) = &mut deputy {
+                    deputy.pass(&mut sight, &concerns).await?;
+                }
+                match awaited(&sight) {
+                    Some(what) => (last, done_since) = (what, None),
+                    None if done_since.get_or_insert_with(Instant::now).elapsed() >= STEADY => {
+                        return Ok(sight);
+                    }
+                    None => "it has only just taken effect".clone_into(&mut last),
+                }
+                tokio::time::sleep(POLL).await;
+            }
+        };
+        let outcome = tokio::time::timeout(self.timeout, attend).await;
+        outcome.map_err(|_| anyhow!("the order stands, but after {:?} {last}", self.timeout))?
+    }
+}
+
+/// Exists only while the command holds the lock.
+struct Deputy {
+    planner: Planner,
+    probes: Probes,
+    client: cri::Client,
+}
+
+impl Deputy {
+    fn new(client: &cri::Client) -> Self {
+        // An order suspends every rule that has a timer.
+        let never = Duration::MAX;
+        let settings = Settings {
+            grace_period: never,
+            trial_period: never,
+            handover_timeout: never,
+            identity: Identity::Process,
+        };
+        let probes = Probes::new(client.clone(), Rc::default());
+        Self { planner: Planner::new(settings), probes, client: client.clone() }
+    }
+
+    async fn pass(
+        &mut self,
+        Sight { store, running, .. }: &mut Sight,
+        concerns: impl Fn(&WorkloadId) -> bool,
+    ) -> Result<()> {
+        let mut records = store.records().clone();
+        let observed = Observed {
+            disk: store.on_disk(),
+            runtime: running.as_deref().ok(),
+            images: &BTreeMap::new(),
+            probes: &self.probes.results(),
+            api: Reach::Unknown,
+            pods: None,
+            node_labels: None,
+            faults: &BTreeMap::new(),
+        };
+        let now = Now { instant: Instant::now(), wall: Timestamp::now() };
+        let mut plan = self.planner.plan(&mut records, observed, now);
+        plan.actions.retain(|(id, _)| concerns(id));
+        records.retain(|id, _| concerns(id));
+
+        let mut outcome = store.apply(&plan.actions, &mut records);
+        store.commit_all(&records, &mut outcome);
+        if let Some((id, fault)) = outcome.faults.first_key_value() {
+            bail!("{id}: {}", fault.message);
+        }
+        self.probes.keep(plan.probes, store.header().address);
+        // A stop that fails is asked for again by the next plan.
+        join_all(outcome.stops.iter().map(|(id, grace)| self.client.stop(id, *grace))).await;
+        Ok(())
+    }
+}

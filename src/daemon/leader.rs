@@ -1,0 +1,263 @@
+//! The one loop: gather observations, call the plan, apply its actions.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use k8s_openapi::jiff::Timestamp;
+use tokio::sync::Notify;
+
+use super::Config;
+use super::housekeeping::Housekeeping;
+use super::pods::Admission;
+use super::probes::Probes;
+use super::saver::{Saver, Workshop};
+use crate::api::{Api, Pods};
+use crate::bootkube::Adoption;
+use crate::cri::{self, Images, Runtime};
+use crate::plan::{
+    Action, Decision, Now, Observed, Pace, Planner, Problem, Records, RuntimePod, State,
+};
+use crate::pod;
+use crate::report::{Pass, Reporter};
+use crate::store::Store;
+use crate::task::Task;
+use crate::workload::WorkloadId;
+
+const IMAGES_AT_REST: Duration = Duration::from_mins(1);
+const IMAGES_IN_DOUBT: Duration = Duration::from_secs(2);
+
+/// Exists only while this copy holds the lock.
+pub(crate) struct Leader<'a> {
+    config: &'a Config,
+    store: Store,
+    records: Records,
+    planner: Planner,
+    wake: Rc<Notify>,
+    api: Api,
+    client: cri::Client,
+    runtime: Runtime,
+    /// As of the last pass. `Err` says why the runtime did not answer.
+    running: Result<Vec<RuntimePod>, String>,
+    images: Images,
+    probes: Probes,
+    admission: Admission,
+    saver: Saver,
+    housekeeping: Housekeeping,
+    adoption: Adoption,
+    faults: BTreeMap<WorkloadId, Problem>,
+    /// By container ID.
+    stopping: BTreeMap<String, Task>,
+    pace: Pace,
+}
+
+#[derive(PartialEq, Eq)]
+pub(crate) enum Progress {
+    Leading,
+    Uninstalled,
+}
+
+impl<'a> Leader<'a> {
+    pub(crate) fn start(config: &'a Config) -> Result<Self> {
+        let mut store = Store::open(config.layout.clone())?;
+        store.prepare(&config.node_name)?;
+        let (wake, client) = (Rc::new(Notify::new()), cri::Client::new(config.runtime.clone()));
+        let namespaces = config.namespaces.clone();
+        Ok(Self {
+            config,
+            records: store.records().clone(),
+            planner: Planner::new(config.settings.clone()),
+            api: Api::start(
+                config.kubeconfig.clone(),
+                &config.node_name,
+                namespaces.clone(),
+                wake.clone(),
+            ),
+            runtime: Runtime::new(client.clone()),
+            running: Ok(Vec::new()),
+            images: Images::default(),
+            probes: Probes::new(client.clone(), wake.clone()),
+            admission: Admission::new(namespaces),
+            saver: Saver::default(),
+            housekeeping: Housekeeping::new(&store),
+            adoption: Adoption::new(&store),
+            faults: BTreeMap::new(),
+            stopping: BTreeMap::new(),
+            pace: Pace::Watchful,
+            store,
+            wake,
+            client,
+        })
+    }
+
+    pub(crate) async fn pass(&mut self, reporter: &mut Reporter) -> Progress {
+        let refreshed = self.store.refresh();
+        self.housekeeping.attempt(refreshed);
+        if !self.housekeeping.claim(&mut self.store, &mut self.records, &self.api, self.config) {
+            return Progress::Leading;
+        }
+        let pods = self.api.pods();
+        self.housekeeping.keep(
+            &mut self.store,
+            &self.records,
+            &self.api,
+            pods.as_ref(),
+            self.config,
+        );
+        self.adoption.import(&mut self.store, &mut self.records, self.api.reach(), pods.as_ref());
+        let mut decisions = Vec::new();
+        if let Some(pods) = &pods {
+            self.save(pods, &mut decisions);
+        }
+        self.observe_runtime(pods.as_ref()).await;
+        if let (Some(pods), Ok(running)) = (&pods, &self.running)
+            && self.admission.finds_unlisted(pods, running)
+        {
+            self.api.relist_all();
+        }
+
+        // The API may have gone away while the runtime was answering.
+        let list = pods.filter(|_| self.api.pods().is_some());
+        let list = list.map(|pods| self.admission.for_plan(&pods, &self.saver));
+        let (probes, node_labels) = (self.probes.results(), self.api.node_labels());
+        let observed = Observed {
+            disk: self.store.on_disk(),
+            runtime: self.running.as_deref().ok(),
+            images: &self.images.present,
+            probes: &probes,
+            api: self.api.reach(),
+            pods: list.as_ref(),
+            node_labels: node_labels.as_ref(),
+            faults: &self.faults,
+        };
+        let now = Now { instant: Instant::now(), wall: Timestamp::now() };
+        let plan = self.planner.plan(&mut self.records, observed, now);
+
+        if plan.actions.iter().any(|(_, action)| *action == Action::Uninstall) {
+            reporter.uninstalled().await;
+        }
+        let mut outcome = self.store.apply(&plan.actions, &mut self.records);
+        self.stop(std::mem::take(&mut outcome.stops)).await;
+        for (pod, name) in &outcome.exits {
+            if let Err(error) = self.client.remove_exited(pod, name).await {
+                tracing::warn!("cannot remove the exited containers of pod {pod}: {error:#}");
+            }
+        }
+        self.store.commit_all(&self.records, &mut outcome);
+        self.probes.keep(plan.probes, self.store.header().address);
+        self.adoption.finish(
+            &self.store,
+            &self.records,
+            self.running.as_deref().unwrap_or_default(),
+        );
+        self.pace = plan.pace;
+        self.api.set_doubt(plan.pace != Pace::Rest);
+        if plan.relist {
+            self.api.relist();
+        }
+
+        decisions.extend(plan.decisions);
+        reporter.report(&Pass {
+            decisions: &decisions,
+            faults: &outcome.faults,
+            records: &self.records,
+            store: &self.store,
+            api: &self.api,
+            has_pod_list: list.is_some(),
+            runtime: self.running.as_deref().map_err(String::as_str),
+            images: &self.images.present,
+        });
+        self.faults = outcome.faults;
+        if outcome.uninstalled { Progress::Uninstalled } else { Progress::Leading }
+    }
+
+    /// Waits until something changes, or the next pass is due.
+    pub(crate) async fn pause(&self) {
+        let _woken = tokio::time::timeout(self.pace.interval(), self.wake.notified()).await;
+    }
+
+    /// Timers do not pass to the next leader, and a race is lost in less time than that takes.
+    pub(super) fn is_mid_handover(&self) -> bool {
+        self.pace == Pace::Near
+            || self.records.values().any(|record| record.state == State::HandingOver)
+    }
+
+    fn save(&mut self, pods: &Pods, decisions: &mut Vec<Decision>) {
+        self.admission.recognise(&self.config.settings.identity, pods, &self.records);
+        self.admission.warn(pods, decisions);
+        let mut parents = self.admission.parents(pods);
+        if self.planner.is_uninstalling() {
+            parents.retain(|_, parent| parent.summary.role.is_essential());
+        }
+        let mut workshop = Workshop {
+            api: &mut self.api,
+            store: &mut self.store,
+            records: &mut self.records,
+            images: &self.images.configs,
+            decisions,
+        };
+        if self.saver.save(parents, &mut workshop) {
+            self.wake.notify_one();
+        }
+    }
+
+    async fn observe_runtime(&mut self, pods: Option<&Pods>) {
+        let listed = || pods.into_iter().flat_map(|list| &list.items);
+        let is_known = |uid: &str| {
+            self.records.values().any(|record| record.parents.contains_key(uid))
+                || listed()
+                    .any(|p| p.summary.uid == uid && self.records.contains_key(&p.summary.workload))
+        };
+        let running = self.runtime.pods(is_known).await.map_err(|error| format!("{error:#}"));
+        if running.is_ok() && running != self.running {
+            // A container that comes or goes may be the API's.
+            self.api.look_now();
+        }
+        self.running = running;
+        if self.running.is_err() {
+            return;
+        }
+
+        let stored = self.store.on_disk().revisions.values().flat_map(BTreeMap::values);
+        let mut wanted: BTreeMap<&str, bool> =
+            stored.flat_map(|r| r.shape.images()).map(|i| (i, false)).collect();
+        for parent in listed()
+            .filter(|pod| self.records.contains_key(&pod.summary.workload) || pod.summary.opts_in)
+        {
+            for image in parent.summary.shape.images() {
+                let runs_its_own = |c: &serde_json::Value| {
+                    c["image"] == image && pod::items(&c["command"]).len() == 0
+                };
+                *wanted.entry(image).or_default() |=
+                    pod::containers(&parent.json).any(runs_its_own);
+            }
+        }
+        let known_configs = self.images.configs.len();
+        let max_age = if self.pace == Pace::Rest { IMAGES_AT_REST } else { IMAGES_IN_DOUBT };
+        self.images.refresh(&self.client, &wanted, max_age).await;
+        if self.images.configs.len() > known_configs {
+            self.wake.notify_one();
+        }
+    }
+
+    async fn stop(&mut self, stops: Vec<(String, Duration)>) {
+        // A stop that failed is asked for again by the next plan.
+        self.stopping.retain(|_, task| !task.is_finished());
+        let already = self.stopping.len();
+        for (container, grace) in stops {
+            let (client, wake) = (self.client.clone(), self.wake.clone());
+            self.stopping.entry(container.clone()).or_insert_with(|| {
+                Task::spawn(async move {
+                    if client.stop(&container, grace).await.is_ok() {
+                        wake.notify_one();
+                    }
+                })
+            });
+        }
+        if self.stopping.len() > already {
+            // There is one thread: let the requests leave before it blocks on the disk.
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+    }
+}

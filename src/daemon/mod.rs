@@ -1,0 +1,143 @@
+//! The daemon's life: wait for the lock, lead, and give way when asked.
+
+mod errand;
+mod housekeeping;
+mod leader;
+mod lock;
+mod pods;
+mod probes;
+mod saver;
+mod tokens;
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rustix::fs::Access;
+use tokio::signal::unix::{SignalKind, signal};
+
+pub(crate) use self::errand::{Errand, Sight};
+pub(crate) use self::leader::{Leader, Progress};
+pub(crate) use self::lock::LockFiles;
+use crate::plan::{Identity, Settings};
+use crate::report::Reporter;
+use crate::store::{Layout, Store};
+use crate::{bootkube, cri};
+
+/// The static copy finishes a handover before it yields, unless that takes longer than this. After a
+/// boot it thus yields inside the apiserver's 10 s back-off, and not in the race that ends it.
+const LONGEST_DEFERRAL: Duration = Duration::from_secs(5);
+
+pub(crate) struct Config {
+    pub(crate) node_name: String,
+    pub(crate) kubeconfig: Option<PathBuf>,
+    pub(crate) namespaces: BTreeSet<String>,
+    pub(crate) layout: Layout,
+    pub(crate) lock_file: PathBuf,
+    pub(crate) runtime: cri::Endpoints,
+    pub(crate) listen: SocketAddr,
+    pub(crate) settings: Settings,
+}
+
+/// Runs until SIGTERM or SIGINT. Every write is atomic, so there is nothing to finish first.
+pub(crate) async fn run(config: &Config) -> Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    tokio::select! {
+        failure = serve(config) => failure,
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    }
+}
+
+async fn serve(config: &Config) -> Result<()> {
+    let is_static_copy = matches!(config.settings.identity, Identity::StaticCopy(_));
+    let mut lock = LockFiles::open(&config.lock_file)?;
+    check_folders(&config.layout, is_static_copy)?;
+    // The static copy leaves the port to the DaemonSet's, whose readiness the kubelet asks for.
+    let mut reporter = Reporter::start(config, (!is_static_copy).then_some(config.listen));
+    if !is_static_copy {
+        wait_for_runtime(config, &mut reporter).await;
+    }
+    let mut may_be_purged = is_static_copy;
+    loop {
+        reporter.waiting();
+        lock = tokio::select! {
+            lock = lock.acquire(is_static_copy) => lock?,
+            never = bootkube::dislodge(&config.layout, &config.settings.identity, &config.node_name) => never,
+        };
+        if may_be_purged && is_purged(&config.layout)? {
+            tracing::info!("purged: idle until this container restarts");
+            drop((lock, reporter));
+            return std::future::pending().await;
+        }
+        let progress = lead(config, &mut reporter, &lock, is_static_copy).await?;
+        may_be_purged = true;
+        lock = LockFiles::open(&config.lock_file)?;
+        if progress == Progress::Uninstalled {
+            tracing::info!("uninstalled: nothing is left on this node");
+            // Exiting could get this container restarted before the kubelet removes it.
+            return std::future::pending().await;
+        }
+    }
+}
+
+fn is_purged(layout: &Layout) -> Result<bool> {
+    // The first test spares a boot from reading the whole store once more.
+    Ok(!layout.binary().exists() && Store::open(layout.clone())?.is_absent())
+}
+
+/// Fails before the lock is asked for, so that a copy that cannot work never displaces one that does.
+fn check_folders(layout: &Layout, is_static_copy: bool) -> Result<()> {
+    let manifests = &layout.manifests;
+    let context = || format!("cannot use the manifest folder {}", manifests.display());
+    std::fs::read_dir(manifests).with_context(context)?;
+    // The static copy must outlast a disk that is read-only for a while: it is all there is at boot.
+    if !is_static_copy {
+        rustix::fs::access(manifests, Access::WRITE_OK)
+            .map_err(std::io::Error::from)
+            .with_context(context)?;
+    }
+    Store::open(layout.clone())?.check_usable()
+}
+
+async fn wait_for_runtime(config: &Config, reporter: &mut Reporter) {
+    let client = cri::Client::new(config.runtime.clone());
+    while let Err(error) = client.check().await {
+        reporter.runtime_fails(Some(&format!("{error:#}")));
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+    reporter.runtime_fails(None);
+}
+
+/// Returns after an uninstall, or when `purge` or another copy asks for the lock.
+async fn lead(
+    config: &Config,
+    reporter: &mut Reporter,
+    lock: &LockFiles,
+    is_static_copy: bool,
+) -> Result<Progress> {
+    let mut leader = Leader::start(config)?;
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), node = config.node_name, "leading");
+    let mut asked_at = None;
+    loop {
+        if lock.is_purge_announced() {
+            tracing::info!("yielding to `purge`");
+            reporter.uninstalled().await;
+            return Ok(Progress::Leading);
+        }
+        if leader.pass(reporter).await == Progress::Uninstalled {
+            return Ok(Progress::Uninstalled);
+        }
+        let is_asked = is_static_copy && lock.is_requested();
+        asked_at = is_asked.then(|| asked_at.unwrap_or_else(Instant::now));
+        if asked_at.is_some_and(|at| !leader.is_mid_handover() || at.elapsed() >= LONGEST_DEFERRAL)
+        {
+            tracing::info!("yielding to the DaemonSet's copy");
+            return Ok(Progress::Leading);
+        }
+        leader.pause().await;
+    }
+}

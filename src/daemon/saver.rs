@@ -1,0 +1,243 @@
+//! Gives each workload's newest parent a revision, as soon as all that it refers to is in hand.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::tokens::Tokens;
+use crate::api::{Api, Fetched, Pod};
+use crate::convert::{self, ImageConfig, Lookup, NoteKind, ObjectRef, Obstacle};
+use crate::plan::{Decision, DecisionKind, Problem, Reason, Records, Saved};
+use crate::pod;
+use crate::revision::{Draft, ParentName, RevisionId};
+use crate::store::{self, Store};
+use crate::workload::WorkloadId;
+
+/// Objects and tokens come within milliseconds. A wait is worth reporting only after this long.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// Saving many workloads must not hold up a handover: what is left waits for the next pass.
+const TIME_SLICE: Duration = Duration::from_millis(100);
+const RETRY_AFTER: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub(super) struct Saver {
+    attempts: BTreeMap<WorkloadId, Attempt>,
+}
+
+/// What a save reads and writes.
+pub(super) struct Workshop<'a> {
+    pub(super) api: &'a mut Api,
+    pub(super) store: &'a mut Store,
+    pub(super) records: &'a mut Records,
+    pub(super) images: &'a BTreeMap<String, ImageConfig>,
+    pub(super) decisions: &'a mut Vec<Decision>,
+}
+
+struct Attempt {
+    parent: Rc<Pod>,
+    references: BTreeSet<ObjectRef>,
+    /// The versions of all that the last conversion read.
+    inputs: Vec<String>,
+    stage: Stage,
+    /// Since when it has gone without a revision.
+    unsaved_since: Instant,
+    data_changed: Option<Timestamp>,
+    tokens: Tokens,
+    /// The last fault that was made a decision of.
+    reported: Option<Problem>,
+}
+
+enum Stage {
+    New,
+    Blocked(Obstacle),
+    Converted { draft: Box<Draft>, warnings: Vec<String> },
+    Unwritten { fault: Problem, at: Instant },
+    Saved(RevisionId),
+}
+
+impl Saver {
+    /// Returns whether there is more to do at once.
+    pub(super) fn save(
+        &mut self,
+        parents: BTreeMap<WorkloadId, Rc<Pod>>,
+        shop: &mut Workshop<'_>,
+    ) -> bool {
+        self.attempts.retain(|id, attempt| {
+            parents.get(id).is_some_and(|parent| parent.summary.uid == attempt.parent.summary.uid)
+        });
+        for (id, parent) in parents {
+            let attempt = self.attempts.entry(id).or_insert_with(|| Attempt::new(&parent));
+            attempt.parent = parent;
+        }
+        shop.api
+            .want_sources(self.attempts.values().flat_map(|a| &a.references).cloned().collect());
+
+        let began = Instant::now();
+        let mut attempts = self.attempts.values_mut();
+        while let Some(attempt) = attempts.next().filter(|_| began.elapsed() < TIME_SLICE) {
+            attempt.advance(shop);
+        }
+        shop.api
+            .want_tokens(self.attempts.values().flat_map(|a| a.tokens.orders()).cloned().collect());
+        began.elapsed() >= TIME_SLICE
+    }
+
+    pub(super) fn outcome(&self, id: &WorkloadId, uid: &str) -> Option<Saved> {
+        self.attempts.get(id).filter(|attempt| attempt.parent.summary.uid == uid)?.outcome()
+    }
+}
+
+impl Attempt {
+    fn new(parent: &Rc<Pod>) -> Self {
+        Self {
+            parent: parent.clone(),
+            // A pod's volumes and variables cannot be edited.
+            references: convert::references(&parent.json),
+            inputs: Vec::new(),
+            stage: Stage::New,
+            unsaved_since: Instant::now(),
+            data_changed: None,
+            tokens: Tokens::default(),
+            reported: None,
+        }
+    }
+
+    fn advance(&mut self, shop: &mut Workshop<'_>) {
+        self.convert_if_changed(shop);
+        let draft =
+            if let Stage::Converted { draft, .. } = &self.stage { Some(&**draft) } else { None };
+        let has_tokens = self.tokens.renew(&self.parent, draft, shop.api, shop.store);
+        // A checkpoint without its token is better than none, and status says what it lacks.
+        if has_tokens || self.unsaved_since.elapsed() >= PATIENCE {
+            self.write(shop);
+        }
+        let Some(Saved { fault, .. }) = self.outcome() else { return };
+        if let Some(new) = fault.as_ref().filter(|_| fault != self.reported) {
+            let kind =
+                if new.is(Reason::Refused) { DecisionKind::Refused } else { DecisionKind::Warning };
+            shop.decisions.push(decision(&self.parent, kind, &new.message));
+        }
+        self.reported = fault;
+    }
+
+    fn convert_if_changed(&mut self, shop: &Workshop<'_>) {
+        let fetched: BTreeMap<_, _> =
+            self.references.iter().map(|r| (r, shop.api.source(r))).collect();
+        let (server, address) = (shop.api.server(), shop.store.header().address);
+        let version =
+            |json: &serde_json::Value| pod::text(&json["metadata"]["resourceVersion"]).to_owned();
+        let versions = fetched.values().map(|fetched| match fetched {
+            Fetched::Found(source) => source.fingerprint.short().to_owned(),
+            Fetched::Absent => "absent".to_owned(),
+            Fetched::Unknown(why) => format!("unknown: {why:?}"),
+        });
+        let images: Vec<_> =
+            self.parent.summary.shape.images().map(|i| shop.images.get(i)).collect();
+        let rest = [version(&self.parent.json), format!("{server:?} {address:?} {images:?}")];
+        let inputs: Vec<String> = versions.chain(rest).collect();
+        if inputs == self.inputs && !self.must_be_redone(shop) {
+            return;
+        }
+        self.inputs = inputs;
+        if matches!(self.stage, Stage::Saved(_)) {
+            self.unsaved_since = Instant::now();
+        }
+
+        let sources =
+            fetched.values().filter_map(|f| if let Fetched::Found(s) = f { Some(s) } else { None });
+        self.data_changed = sources.filter_map(|source| source.data_changed).max();
+        let objects = |object: &ObjectRef| match fetched.get(object) {
+            Some(Fetched::Found(source)) => Lookup::Found(&source.json),
+            Some(Fetched::Absent) => Lookup::Absent,
+            Some(Fetched::Unknown(_)) | None => Lookup::Unknown,
+        };
+        let api_server = server.as_ref().map(|(host, port)| (host.as_str(), *port));
+        let context = convert::Context { objects: &objects, images: shop.images, api_server };
+        // A pod has no status until the kubelet takes it up, and must convert the same before.
+        let mut json = self.parent.json.clone();
+        if let (None, Some(address)) = (self.parent.address, address) {
+            json["status"] = serde_json::json!({"hostIP": address});
+        }
+        self.stage = match convert::convert(&json, &context) {
+            Ok(conversion) => {
+                let warnings =
+                    conversion.notes.iter().filter(|note| note.kind == NoteKind::Warning);
+                let warnings =
+                    warnings.map(|note| format!("{}: {}", note.field, note.why)).collect();
+                Stage::Converted { draft: Box::new(conversion.draft), warnings }
+            }
+            Err(Obstacle::Waiting(what)) => {
+                let why = fetched
+                    .values()
+                    .find_map(|f| if let Fetched::Unknown(why) = f { why.as_ref() } else { None });
+                Stage::Blocked(Obstacle::Waiting(
+                    why.map_or(what.clone(), |why| format!("{what} ({why})")),
+                ))
+            }
+            Err(obstacle) => Stage::Blocked(obstacle),
+        };
+    }
+
+    /// The revision has been damaged or erased, or could not be written.
+    fn must_be_redone(&self, shop: &Workshop<'_>) -> bool {
+        match &self.stage {
+            Stage::Saved(revision) => !shop.store.is_whole(&self.parent.summary.workload, revision),
+            Stage::Unwritten { at, .. } => at.elapsed() >= RETRY_AFTER,
+            Stage::New | Stage::Blocked(_) | Stage::Converted { .. } => false,
+        }
+    }
+
+    fn write(&mut self, shop: &mut Workshop<'_>) {
+        let Stage::Converted { draft, warnings } = &self.stage else { return };
+        let record = shop.records.entry(self.parent.summary.workload.clone()).or_default();
+        let earlier = record.assigned().map(|standing| standing.id.clone());
+        if earlier.is_none() {
+            record.role = draft.snapshot.role;
+        }
+        self.stage = match shop.store.save(draft, record, Timestamp::now()) {
+            Ok(revision) => {
+                if earlier.as_ref() != Some(&revision) {
+                    let saved = format!("revision {revision} is on disk");
+                    shop.decisions.push(decision(&self.parent, DecisionKind::Saved, &saved));
+                    let warn =
+                        |warning: &String| decision(&self.parent, DecisionKind::Warning, warning);
+                    shop.decisions.extend(warnings.iter().map(warn));
+                }
+                Stage::Saved(revision)
+            }
+            Err(error) => Stage::Unwritten { fault: store::fault(&error), at: Instant::now() },
+        };
+    }
+
+    /// `None` while it is too early to say.
+    fn outcome(&self) -> Option<Saved> {
+        let earlier_stays = |reason: Reason, why: &str| {
+            Some(reason.because(format!(
+                "The parent is not saved, and any earlier revision stays. {why}."
+            )))
+        };
+        let (revision, fault) = match &self.stage {
+            Stage::Saved(revision) => (Some(revision.clone()), self.tokens.fault()),
+            Stage::Unwritten { fault, .. } => (None, Some(fault.clone())),
+            Stage::Blocked(Obstacle::Refused(why)) => (None, earlier_stays(Reason::Refused, why)),
+            Stage::Blocked(Obstacle::Missing(why)) => {
+                (None, earlier_stays(Reason::ObjectMissing, why))
+            }
+            Stage::Blocked(Obstacle::Waiting(why)) if self.unsaved_since.elapsed() >= PATIENCE => {
+                (None, earlier_stays(Reason::ObjectUnavailable, why))
+            }
+            Stage::New | Stage::Blocked(Obstacle::Waiting(_)) | Stage::Converted { .. } => {
+                return None;
+            }
+        };
+        Some(Saved { revision, data_changed: self.data_changed, fault })
+    }
+}
+
+pub(super) fn decision(pod: &Pod, kind: DecisionKind, why: &str) -> Decision {
+    let summary = &pod.summary;
+    let parent = ParentName { name: summary.name.clone(), uid: summary.uid.clone() };
+    Decision { workload: summary.workload.clone(), parent, kind, why: why.to_owned() }
+}

@@ -1,0 +1,33 @@
+//! The annotations and variables that we read and write. They are an interface: never rename one.
+
+/// A pod asks to be checkpointed with any of these set to `"true"`.
+pub(crate) const OPT_IN: [&str; 3] = [
+    "checkpointer.alpha.coreos.com/checkpoint",
+    "node.kubernetes.io/bootstrap-checkpoint",
+    "node.kubernetes.io/checkpoint",
+];
+pub(crate) const ESSENTIAL: &str = "pod-checkpointer/essential";
+
+/// On a checkpoint: its parent's name.
+pub(crate) const CHECKPOINT_OF: &str = "checkpointer.alpha.coreos.com/checkpoint-of";
+/// On a checkpoint: its parent's UID.
+pub(crate) const PARENT_UID: &str = "pod-checkpointer/parent-uid";
+/// On a checkpoint: its workload. With [`REVISION`], this marks a manifest or a sandbox as ours.
+pub(crate) const WORKLOAD: &str = "pod-checkpointer/workload";
+pub(crate) const REVISION: &str = "pod-checkpointer/revision";
+/// On an exported pod: its workload, which is not activated while the pod is in the manifest folder.
+pub(crate) const EXPORT_OF: &str = "pod-checkpointer/export-of";
+/// On bootkube's static copy: any new value makes the kubelet restart it.
+pub(crate) const RESTARTED: &str = "pod-checkpointer/restarted";
+
+/// The variable that tells the checkpointer's static copy what it is. It holds its workload.
+pub(crate) const STATIC_COPY: &str = "POD_CHECKPOINTER_STATIC_COPY";
+
+/// On the Node.
+pub(crate) const STATUS: &str = "pod-checkpointer/status";
+pub(crate) const READY_CONDITION: &str = "PodCheckpointsReady";
+
+/// Set by the kubelet on a mirror pod.
+pub(crate) const MIRROR: &str = "kubernetes.io/config.mirror";
+/// Set by the kubelet on every sandbox: `api` or `file`.
+pub(crate) const CONFIG_SOURCE: &str = "kubernetes.io/config.source";

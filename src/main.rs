@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    pod_checkpointer::run()
+}

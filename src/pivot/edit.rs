@@ -1,0 +1,51 @@
+//! Small edits to a pod held as JSON, whose fields are known to have their types.
+
+use anyhow::Result;
+use serde_json::Value;
+
+const HANDLERS: [&str; 5] = [
+    "/livenessProbe",
+    "/readinessProbe",
+    "/startupProbe",
+    "/lifecycle/postStart",
+    "/lifecycle/preStop",
+];
+
+pub(super) fn containers_mut(spec: &mut Value) -> impl Iterator<Item = &mut Value> {
+    let fields = spec.as_object_mut().into_iter().flatten();
+    let lists = fields.filter(|(list, _)| matches!(list.as_str(), "containers" | "initContainers"));
+    lists.filter_map(|(_, containers)| containers.as_array_mut()).flatten()
+}
+
+/// Each probe and hook that connects to a port.
+pub(super) fn for_each_action(container: &mut Value, mut visit: impl FnMut(&mut Value)) {
+    for handler in HANDLERS {
+        for action in ["httpGet", "tcpSocket"] {
+            if let Some(action) = container.pointer_mut(&format!("{handler}/{action}")) {
+                visit(action);
+            }
+        }
+    }
+}
+
+pub(super) fn remove(object: &mut Value, field: &str) {
+    if let Some(fields) = object.as_object_mut() {
+        fields.remove(field);
+    }
+}
+
+/// Filters a list, and removes it if nothing is left.
+pub(super) fn retain(object: &mut Value, list: &str, keep: impl Fn(&Value) -> bool) {
+    if let Some(Value::Array(items)) = object.get_mut(list) {
+        items.retain(keep);
+        if items.is_empty() {
+            remove(object, list);
+        }
+    }
+}
+
+/// With each flag on one line, as people edit it.
+pub(super) fn to_yaml(object: &Value) -> Result<String> {
+    let unwrapped = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX };
+    Ok(serde_saphyr::to_string_with_options(object, unwrapped)?)
+}

@@ -1,0 +1,95 @@
+//! One workload's timers and recent history. None of it needs to outlive the process.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use super::Now;
+use crate::revision::RevisionId;
+
+pub(super) struct Memory {
+    /// When the state began, or its active revision.
+    pub(super) since: Instant,
+    /// Since when the thing that this state waits for has been wrong.
+    pub(super) waiting_since: Option<Instant>,
+    /// By pod UID.
+    pub(super) runs: BTreeMap<String, RunWatch>,
+    /// Containers whose exit is no news: it has been seen, or we caused it. `None` before the first
+    /// look at the runtime.
+    pub(super) explained: Option<BTreeSet<String>>,
+    /// By pod UID.
+    pub(super) refreshes: BTreeMap<String, Refresh>,
+    pub(super) stint: Stint,
+    /// The active checkpoint is in back-off, and a second copy may be why.
+    pub(super) checkpoint_lost: bool,
+    /// How often the API went away once this checkpoint had stopped for good.
+    pub(super) bounces: u8,
+    /// Only on the checkpointer's own workload.
+    pub(super) uninstalling: bool,
+}
+
+/// One run of a pod's long-running containers.
+pub(super) struct RunWatch {
+    pub(super) containers: Vec<String>,
+    pub(super) since: Instant,
+    /// Since when it has served with no second copy to answer for it.
+    pub(super) alone_since: Option<Instant>,
+    /// It has served for a whole trial period.
+    pub(super) passed: bool,
+}
+
+/// The kubelet's way to giving a running parent the Secrets and ConfigMaps of a revision.
+pub(super) struct Refresh {
+    pub(super) revision: RevisionId,
+    /// Since when the API has answered with that revision assigned. `None` once that is long enough.
+    pub(super) since: Option<Instant>,
+    /// The pod had no sandbox yet, so it starts with them, whatever the clocks say.
+    pub(super) is_from_start: bool,
+}
+
+/// What has happened since a parent last served.
+#[derive(Default)]
+pub(super) struct Stint {
+    /// The revision that last served as a checkpoint.
+    pub(super) served: Option<RevisionId>,
+    /// The revisions that did not come to serve, in this round.
+    pub(super) tried: BTreeSet<RevisionId>,
+    /// The way back failed as well, so the cause probably lies elsewhere.
+    pub(super) struggling: bool,
+    pub(super) tries: Tries,
+}
+
+/// One parent's tries at starting, on one revision.
+#[derive(Default)]
+pub(super) struct Tries {
+    pub(super) parent: Option<(String, Option<RevisionId>)>,
+    /// Exits that a second copy may have caused.
+    pub(super) lost_races: u8,
+    pub(super) last_loss: Option<Instant>,
+    /// We stepped aside for a start that never came.
+    pub(super) false_start: bool,
+    /// We stepped aside for a try that the kubelet's back-off foretold.
+    pub(super) foretold: bool,
+}
+
+impl Memory {
+    pub(super) fn new(now: Now) -> Self {
+        Self {
+            since: now.instant,
+            waiting_since: None,
+            runs: BTreeMap::new(),
+            explained: None,
+            refreshes: BTreeMap::new(),
+            stint: Stint::default(),
+            checkpoint_lost: false,
+            bounces: 0,
+            uninstalling: false,
+        }
+    }
+
+    /// Nothing was seen for a while, so no wait can be said to have run.
+    pub(super) fn restart_timers(&mut self, now: Now) {
+        self.since = now.instant;
+        self.waiting_since = None;
+        self.runs.values_mut().for_each(|run| run.alone_since = None);
+    }
+}

@@ -1,0 +1,236 @@
+//! Decides what to do: observations, stored state and the time give actions, each with its reason.
+//! No I/O, no clock. `docs/states.md` has the rules in prose, and `tests/simulation` tests them.
+
+mod cast;
+mod choice;
+mod handover;
+mod memory;
+mod observed;
+mod own;
+mod parents;
+mod record;
+mod retiring;
+mod standby;
+mod standing_in;
+mod status;
+mod trial;
+mod turn;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use self::memory::Memory;
+pub(crate) use self::observed::*;
+pub(crate) use self::record::*;
+use self::turn::Turn;
+use crate::revision::{ParentName, RevisionId};
+use crate::shape::Probe;
+use crate::workload::WorkloadId;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub(crate) grace_period: Duration,
+    pub(crate) trial_period: Duration,
+    pub(crate) handover_timeout: Duration,
+    pub(crate) identity: Identity,
+}
+
+/// Which copy of the checkpointer is planning.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Identity {
+    Pod {
+        namespace: String,
+        name: String,
+    },
+    StaticCopy(WorkloadId),
+    /// A plain process on the node.
+    Process,
+}
+
+/// Holds the timers. Losing them is harmless: every wait starts again.
+pub(crate) struct Planner {
+    settings: Settings,
+    memories: BTreeMap<WorkloadId, Memory>,
+    api_answers_since: Option<Instant>,
+    uninstalling: bool,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Plan {
+    /// In order. When one fails, the later ones for the same workload must be skipped.
+    pub(crate) actions: Vec<(WorkloadId, Action)>,
+    pub(crate) decisions: Vec<Decision>,
+    /// The probes to keep running until the next plan, by container ID.
+    pub(crate) probes: BTreeMap<String, ProbeTarget>,
+    pub(crate) pace: Pace,
+    /// An erasure waits for a fresh, consistent list of pods.
+    pub(crate) relist: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    Activate(RevisionId),
+    Withdraw(RevisionId),
+    /// Only ever a withdrawn checkpoint's container, or a failed parent's.
+    Stop {
+        container: String,
+        grace: Duration,
+    },
+    /// Removes the exited containers of a parent that lost the race for its port. The kubelet backs
+    /// off only while it can see one.
+    ForgetExits {
+        pod: String,
+        /// Only those of this name: without its init containers a pod would run them again.
+        name: String,
+    },
+    /// Removes the workload's revisions and its record.
+    Erase,
+    /// Empties the store, then withdraws the checkpointer's own manifest.
+    Uninstall,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Decision {
+    pub(crate) workload: WorkloadId,
+    pub(crate) parent: ParentName,
+    pub(crate) kind: DecisionKind,
+    pub(crate) why: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum DecisionKind {
+    Saved,
+    Refused,
+    /// Saved, but something may not work in an outage; or not saved, for a slip in its annotation.
+    Warning,
+    Proven,
+    Activated,
+    HandingOver,
+    HandedOver,
+    Failed,
+    FellBack,
+    VerdictWithdrawn,
+    Stopped,
+    StoodDown,
+    Retiring,
+    Erased,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct ProbeTarget {
+    pub(crate) probe: Probe,
+    /// The sandbox that has the address, for a pod off the host's network.
+    pub(crate) sandbox: Option<String>,
+}
+
+/// How soon the next plan is due, if nothing else changes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Pace {
+    #[default]
+    Rest,
+    /// Something is in doubt, or a timer runs.
+    Watchful,
+    /// A parent is about to try for a port that its checkpoint holds.
+    Near,
+}
+
+impl Pace {
+    pub(crate) fn interval(self) -> Duration {
+        Duration::from_millis(match self {
+            Self::Rest => 3000,
+            Self::Watchful => 250,
+            Self::Near => 30,
+        })
+    }
+}
+
+impl Planner {
+    pub(crate) fn new(settings: Settings) -> Self {
+        Self { settings, memories: BTreeMap::new(), api_answers_since: None, uninstalling: false }
+    }
+
+    /// While this holds, only an essential parent is worth saving.
+    pub(crate) fn is_uninstalling(&self) -> bool {
+        self.uninstalling
+    }
+
+    /// Updates `records`, which the caller then stores. A record stays until its [`Action::Erase`]
+    /// has succeeded. `now.instant` must never go back.
+    pub(crate) fn plan(&mut self, records: &mut Records, observed: Observed<'_>, now: Now) -> Plan {
+        self.api_answers_since =
+            (observed.api == Reach::Answers).then(|| self.api_answers_since.unwrap_or(now.instant));
+        // What an API said before it went away is no longer evidence.
+        let observed = match observed.api {
+            Reach::Answers => observed,
+            Reach::Unknown | Reach::Away => Observed { pods: None, node_labels: None, ..observed },
+        };
+        self.admit(records, observed, now);
+        self.memories.retain(|id, _| records.contains_key(id));
+
+        let others = || records.values().filter(|record| !record.own);
+        let node = turn::Node {
+            settings: &self.settings,
+            api_answers_since: self.api_answers_since,
+            uninstalling: self.uninstalling,
+            has_essential: others().any(|r| r.role.is_essential() && !r.revisions.is_empty()),
+            has_others: others().next().is_some(),
+            known_parents: records.values().flat_map(|r| r.parents.keys().cloned()).collect(),
+        };
+        let mut plan = Plan::default();
+        let mut uninstalling = false;
+        for (id, record) in records {
+            let memory = self.memories.entry(id.clone()).or_insert_with(|| Memory::new(now));
+            Turn::take(id, record, memory, &node, observed, now, &mut plan);
+            uninstalling |= memory.uninstalling;
+        }
+        self.uninstalling = uninstalling;
+        if observed.api == Reach::Unknown || observed.runtime.is_none() {
+            plan.pace = plan.pace.max(Pace::Watchful);
+        }
+        plan
+    }
+
+    /// Gives a record to every workload that shows itself.
+    fn admit(&self, records: &mut Records, observed: Observed<'_>, now: Now) {
+        let pods = observed.pods.iter().flat_map(|list| &list.pods);
+        let mut own = BTreeSet::new();
+        for pod in pods.filter(|pod| pod.opts_in && !pod.terminating) {
+            if !self.uninstalling || pod.role.is_essential() {
+                records.entry(pod.workload.clone()).or_default();
+            }
+            if self.settings.identity.is_pod(&pod.workload.namespace, &pod.name) {
+                own.insert(&pod.workload);
+            }
+        }
+        // A checkpoint whose record is lost, or was never stored by the last leader, may be all that
+        // serves. It stands in as it is.
+        for manifest in &observed.disk.manifests {
+            let record = records.entry(manifest.workload.clone()).or_default();
+            if record.revisions.is_empty() {
+                record.role = manifest.role;
+                record.assign(&manifest.revision, now.wall);
+            }
+            let is_inherited = !self.memories.contains_key(&manifest.workload);
+            if is_inherited
+                && record.state.active().is_none()
+                && record.standing(&manifest.revision).is_some()
+            {
+                record.state = State::StandingIn { revision: manifest.revision.clone() };
+            }
+        }
+        if let Identity::StaticCopy(id) = &self.settings.identity {
+            own.insert(id);
+        }
+        if own.iter().any(|id| records.contains_key(id)) {
+            for (id, record) in records {
+                record.own = own.contains(id);
+            }
+        }
+    }
+}
+
+impl Identity {
+    pub(crate) fn is_pod(&self, pod_namespace: &str, pod_name: &str) -> bool {
+        matches!(self, Self::Pod { namespace, name } if namespace == pod_namespace && name == pod_name)
+    }
+}

@@ -1,0 +1,132 @@
+//! Keeps a record's parents in step with the API and the runtime.
+
+use std::time::Duration;
+
+use super::memory::{Memory, Refresh};
+use super::{ApiPod, Now, Observed, Parent, ParentStanding, Record, Run, RuntimePod};
+use crate::revision::{ParentName, RevisionId};
+use crate::workload::WorkloadId;
+
+/// The kubelet refreshes a mounted Secret within about 90 s.
+const VOLUME_REFRESH: Duration = Duration::from_mins(2);
+
+pub(super) fn follow(
+    id: &WorkloadId,
+    record: &mut Record,
+    memory: &mut Memory,
+    observed: Observed<'_>,
+    now: Now,
+) {
+    let Some(list) = observed.pods.filter(|list| list.covers(id)) else {
+        return memory.refreshes.retain(|_, refresh| refresh.since.is_none());
+    };
+    let pods: Vec<&ApiPod> = list.pods.iter().filter(|pod| pod.workload == *id).collect();
+    let in_runtime = |uid: &str| observed.runtime?.iter().find(|pod| pod.uid == uid);
+
+    // A deleted parent is remembered while it runs, or it would pass for a new one with no API.
+    record.parents.retain(|uid, parent| {
+        parent.standing = ParentStanding::Terminating;
+        pods.iter().any(|pod| pod.uid == *uid)
+            || observed.runtime.is_none()
+            || in_runtime(uid).is_some_and(|pod| pod.ready || pod.is_alive())
+    });
+    memory.refreshes.retain(|uid, _| record.parents.contains_key(uid));
+    for pod in &pods {
+        let parent = record.parents.entry(pod.uid.clone()).or_default();
+        parent.update(pod);
+        let Some(revision) = pod.saved.as_ref().and_then(|saved| saved.revision.as_ref()) else {
+            continue;
+        };
+        let is_unstarted = observed.runtime.is_some() && in_runtime(&pod.uid).is_none();
+        let refresh = memory.refresh(&pod.uid, revision, is_unstarted, now);
+        if let Some(runtime) = in_runtime(&pod.uid) {
+            let has_other_images = |earlier: &RevisionId| {
+                let stored = observed.disk.revisions.get(id).and_then(|all| all.get(earlier));
+                stored.is_some_and(|stored| !stored.shape.images().eq(pod.shape.images()))
+            };
+            parent.note_run(pod, runtime, refresh, has_other_images);
+        }
+    }
+
+    let asking = pods.iter().filter(|pod| pod.opts_in && !pod.terminating);
+    if let Some(newest) = asking.max_by_key(|pod| (!pod.terminal, pod.created, &pod.name)) {
+        // A rollout must not be able to make a workload inessential before it has proven itself.
+        let proven = record.parents.get(&newest.uid).and_then(|parent| parent.revision.as_ref());
+        if newest.role.is_essential() || proven.is_some_and(|revision| record.is_good(revision)) {
+            record.role = newest.role;
+        }
+        record.node_selector.clone_from(&newest.node_selector);
+        if record.state.active().is_none() {
+            record.stands_for = ParentName { name: newest.name.clone(), uid: newest.uid.clone() };
+        }
+    }
+}
+
+impl Parent {
+    fn update(&mut self, pod: &ApiPod) {
+        self.name.clone_from(&pod.name);
+        self.created = pod.created;
+        self.opted_out = !pod.opts_in;
+        self.standing = match pod {
+            ApiPod { terminating: true, .. } => ParentStanding::Terminating,
+            ApiPod { terminal: true, .. } => ParentStanding::Terminal,
+            _ => ParentStanding::Live,
+        };
+        let Some(saved) = &pod.saved else { return };
+        self.fault.clone_from(&saved.fault);
+        if saved.revision.is_some() && saved.revision != self.revision {
+            self.revision.clone_from(&saved.revision);
+            self.retried = false;
+        }
+    }
+
+    /// Settles what a run started with, once: a later edit of a Secret cannot change the past.
+    fn note_run(
+        &mut self,
+        pod: &ApiPod,
+        runtime: &RuntimePod,
+        refresh: &Refresh,
+        has_other_images: impl Fn(&RevisionId) -> bool,
+    ) {
+        let containers = pod.shape.long_running().filter_map(|c| runtime.container(&c.name));
+        let Some(container) = containers.min_by_key(|c| c.created).map(|c| c.id.clone()) else {
+            return;
+        };
+        if self.run.as_ref().is_some_and(|run| run.container == container) {
+            return;
+        }
+        let data_changed = pod.saved.as_ref().and_then(|saved| saved.data_changed);
+        let was_mounted =
+            refresh.is_from_start || data_changed.is_none_or(|changed| changed <= runtime.created);
+        let is_sure = match self.run.as_ref().filter(|run| run.sandbox == runtime.sandbox) {
+            None => was_mounted,
+            Some(earlier) => {
+                let edited_in_place =
+                    was_mounted && earlier.started_with.as_ref().is_some_and(has_other_images);
+                refresh.since.is_none() || earlier.started_with == self.revision || edited_in_place
+            }
+        };
+        let started_with = self.revision.clone().filter(|_| is_sure);
+        self.run = Some(Run { container, sandbox: runtime.sandbox.clone(), started_with });
+    }
+}
+
+impl Memory {
+    /// How far the kubelet has come with bringing this revision's data into a pod.
+    fn refresh(
+        &mut self,
+        uid: &str,
+        revision: &RevisionId,
+        is_from_start: bool,
+        now: Now,
+    ) -> &Refresh {
+        let fresh =
+            || Refresh { revision: revision.clone(), since: Some(now.instant), is_from_start };
+        let refresh = self.refreshes.entry(uid.to_owned()).or_insert_with(fresh);
+        if refresh.revision != *revision {
+            *refresh = fresh();
+        }
+        refresh.since.take_if(|since| now.instant - *since >= VOLUME_REFRESH);
+        refresh
+    }
+}

@@ -1,0 +1,181 @@
+//! Tells people what the daemon does: logs, the node's status and verdict, Events and metrics.
+//!
+//! A pass only leaves word here. Whatever can wait or fail runs in the background.
+
+mod board;
+mod credentials;
+mod events;
+mod files;
+mod log;
+mod metrics;
+mod node;
+mod remote;
+mod request;
+mod server;
+mod status;
+#[cfg(test)]
+mod tests;
+mod verdict;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use k8s_openapi::jiff::Timestamp;
+
+use self::board::{Board, Lead, Phase};
+pub(crate) use self::credentials::Credentials;
+use self::credentials::{Revisions, revisions_at_boot};
+use self::events::Events;
+pub(crate) use self::log::start_logging;
+use self::node::Publisher;
+pub(crate) use self::remote::read_nodes;
+pub(crate) use self::status::{NodeStatus, WorkloadStatus};
+pub(crate) use self::verdict::{Concern, Facts};
+use crate::api::Api;
+use crate::daemon::Config;
+use crate::plan::{Decision, DecisionKind, Problem, Reach, Records, RuntimePod};
+use crate::store::Store;
+use crate::task::Task;
+use crate::workload::WorkloadId;
+
+/// Files on the host are renewed with no word to us.
+const REREAD_CREDENTIALS: Duration = Duration::from_mins(1);
+const LAST_EVENTS_DEADLINE: Duration = Duration::from_secs(3);
+
+/// What one pass of the leader saw and did.
+pub(crate) struct Pass<'a> {
+    pub(crate) decisions: &'a [Decision],
+    pub(crate) faults: &'a BTreeMap<WorkloadId, Problem>,
+    pub(crate) records: &'a Records,
+    pub(crate) store: &'a Store,
+    pub(crate) api: &'a Api,
+    pub(crate) has_pod_list: bool,
+    /// `Err` says why the runtime did not answer.
+    pub(crate) runtime: Result<&'a [RuntimePod], &'a str>,
+    pub(crate) images: &'a BTreeMap<String, bool>,
+}
+
+pub(crate) struct Reporter {
+    node_name: String,
+    log: log::Log,
+    events: Events,
+    /// Only while this copy leads.
+    publisher: Option<Publisher>,
+    has_uninstalled: bool,
+    /// With when they were read, and from which revisions.
+    credentials: (Credentials, Option<(Instant, Revisions)>),
+    board: Rc<RefCell<Board>>,
+    _server: Option<Task>,
+}
+
+impl Reporter {
+    pub(crate) fn start(config: &Config, listen: Option<SocketAddr>) -> Self {
+        let board = Rc::<RefCell<Board>>::default();
+        Self {
+            node_name: config.node_name.clone(),
+            log: log::Log::default(),
+            events: Events::start(&config.node_name),
+            publisher: None,
+            has_uninstalled: false,
+            credentials: Default::default(),
+            _server: listen.map(|address| Task::spawn(server::serve(address, board.clone()))),
+            board,
+        }
+    }
+
+    /// A copy that waits for the lock is healthy, and leaves the Node to the leader.
+    pub(crate) fn waiting(&mut self) {
+        (self.publisher, self.has_uninstalled) = (None, false);
+        self.events.carry_on_alone();
+        self.board.borrow_mut().phase = Phase::Waiting;
+    }
+
+    pub(crate) fn runtime_fails(&mut self, why: Option<&str>) {
+        self.log.runtime(why);
+    }
+
+    pub(crate) fn report(&mut self, pass: &Pass<'_>) {
+        self.log.pass(pass);
+        let session = pass.api.session();
+        self.events.record(pass.decisions, session.borrow().clone());
+        let status = self.status(pass);
+        match &self.publisher {
+            Some(publisher) => publisher.set(&status),
+            None if self.has_uninstalled => {}
+            None => self.publisher = Some(Publisher::start(status.clone(), session)),
+        }
+
+        let mut board = self.board.borrow_mut();
+        for decision in pass.decisions {
+            *board.decisions.entry(decision.kind).or_default() += 1;
+        }
+        board.phase = Phase::Leading(Box::new(Lead {
+            at: Instant::now(),
+            status,
+            api_answers: pass.api.reach() == Reach::Answers,
+            impediment: pass.impediment(),
+        }));
+    }
+
+    fn status(&mut self, pass: &Pass<'_>) -> NodeStatus {
+        let (credentials, read) = &mut self.credentials;
+        let revisions = revisions_at_boot(pass.records);
+        let is_fresh = |(at, from): &(Instant, Revisions)| {
+            at.elapsed() < REREAD_CREDENTIALS && *from == revisions
+        };
+        if !read.as_ref().is_some_and(is_fresh) {
+            *credentials = Credentials::read(pass.store, pass.records, None);
+            *read = Some((Instant::now(), revisions));
+        }
+        let facts = Facts {
+            records: pass.records,
+            disk: pass.store.on_disk(),
+            runtime: pass.runtime,
+            images: pass.images,
+            credentials,
+            write_fault: pass.faults.values().next(),
+            has_daemon: true,
+            now: Timestamp::now(),
+        };
+        let status = NodeStatus::of(&self.node_name, &facts);
+        self.log.certificates(&status);
+        status
+    }
+
+    /// Takes our status off the Node. This must come before the static copy's manifest is
+    /// withdrawn, because the kubelet then kills it.
+    pub(crate) async fn uninstalled(&mut self) {
+        if std::mem::replace(&mut self.has_uninstalled, true) {
+            return;
+        }
+        self.publisher = None;
+        let farewell = async {
+            let client = self.events.client().ok_or("the API does not answer".to_owned())?;
+            node::withdraw(&client, &self.node_name).await.map_err(|failure| failure.why)
+        };
+        match farewell.await {
+            Ok(()) => self.events.flush(LAST_EVENTS_DEADLINE).await,
+            Err(why) => tracing::warn!(why, "cannot remove the Node's annotation and condition"),
+        }
+    }
+}
+
+impl Pass<'_> {
+    fn impediment(&self) -> Option<&'static str> {
+        if self.runtime.is_err() {
+            Some("the container runtime does not answer")
+        } else if !self.faults.is_empty() {
+            Some("the store or the manifest folder cannot be written")
+        } else {
+            (!self.has_pod_list).then_some("the API does not list this node's pods")
+        }
+    }
+}
+
+fn is_warning(kind: DecisionKind) -> bool {
+    use DecisionKind::{Failed, FellBack, Refused, Stopped, Warning};
+    matches!(kind, Refused | Warning | Failed | FellBack | Stopped)
+}

@@ -1,0 +1,137 @@
+//! Keeps the Node's annotation and condition equal to the status. It compares with the Node itself,
+//! so a restart writes nothing and a loss is repaired.
+
+use std::time::Duration;
+
+use http::Method;
+use k8s_openapi::jiff::Timestamp;
+use kube::Client;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use super::NodeStatus;
+use super::request::{Failure, Retries, send};
+use crate::task::Task;
+use crate::{keys, pod};
+
+/// Changes come in bursts, and a new leader's first passes know less than its later ones.
+const SETTLE: Duration = Duration::from_secs(1);
+const RECHECK: Duration = Duration::from_secs(30);
+/// All of a Node's annotations must fit in 256 KiB.
+const LARGEST_ANNOTATION: usize = 64 << 10;
+const MOST_FINDINGS: usize = 10;
+
+pub(super) struct Publisher {
+    status: watch::Sender<NodeStatus>,
+    _task: Task,
+}
+
+impl Publisher {
+    pub(super) fn start(status: NodeStatus, session: watch::Receiver<Option<Client>>) -> Self {
+        let (status, changes) = watch::channel(status);
+        Self { status, _task: Task::spawn(publish(changes, session)) }
+    }
+
+    pub(super) fn set(&self, status: &NodeStatus) {
+        if *self.status.borrow() != *status {
+            self.status.send_replace(status.clone());
+        }
+    }
+}
+
+async fn publish(
+    mut status: watch::Receiver<NodeStatus>,
+    mut session: watch::Receiver<Option<Client>>,
+) {
+    let mut retries = Retries::default();
+    while session.wait_for(Option::is_some).await.is_ok() {
+        sleep(SETTLE).await;
+        let Some(client) = session.borrow_and_update().clone() else { continue };
+        let wanted = status.borrow_and_update().clone();
+        let rest = async {
+            if let Err(failure) = reconcile(&client, &wanted).await {
+                sleep(retries.pause_after("the Node's status", &failure)).await;
+            } else {
+                retries = Retries::default();
+                let _changed = timeout(RECHECK, status.changed()).await;
+            }
+        };
+        tokio::select! {
+            () = rest => {}
+            _ = session.changed() => {}
+        }
+    }
+}
+
+async fn reconcile(client: &Client, status: &NodeStatus) -> Result<(), Failure> {
+    let node = send(client, Method::GET, &format!("/api/v1/nodes/{}", status.node), None).await?;
+    match patch(&node, status, Timestamp::now()) {
+        Some(patch) => apply(client, &status.node, &patch).await,
+        None => Ok(()),
+    }
+}
+
+/// A stale condition would say "safe" for ever, so a passing fault gets more tries.
+pub(super) async fn withdraw(client: &Client, node: &str) -> Result<(), Failure> {
+    let patch = document(&Value::Null, &json!({"type": keys::READY_CONDITION, "$patch": "delete"}));
+    for _ in 0..2 {
+        match apply(client, node, &patch).await {
+            Err(failure) if !failure.is_refusal() => sleep(SETTLE).await,
+            settled => return settled,
+        }
+    }
+    apply(client, node, &patch).await
+}
+
+/// A Node's status subresource takes annotations too, so the two never disagree.
+async fn apply(client: &Client, node: &str, patch: &Value) -> Result<(), Failure> {
+    send(client, Method::PATCH, &format!("/api/v1/nodes/{node}/status"), Some(patch))
+        .await
+        .map(drop)
+}
+
+fn document(annotation: &Value, condition: &Value) -> Value {
+    json!({
+        "metadata": {"annotations": {keys::STATUS: annotation}},
+        "status": {"conditions": [condition]},
+    })
+}
+
+/// `None` if the Node already says it all.
+pub(super) fn patch(node: &Value, status: &NodeStatus, now: Timestamp) -> Option<Value> {
+    let mut conditions = pod::items(&node["status"]["conditions"]);
+    let old = conditions.find(|c| c["type"] == keys::READY_CONDITION).unwrap_or(&Value::Null);
+    let (annotation, mut new) = (annotation(status), condition(status));
+    let same = |field| old[field] == new[field];
+    let (same_status, same_words) = (same("status"), same("reason") && same("message"));
+    if same_status && same_words && pod::annotation(node, keys::STATUS) == Some(&annotation) {
+        return None;
+    }
+    let now = json!(format!("{now:.0}"));
+    new["lastTransitionTime"] = if same_status { &old["lastTransitionTime"] } else { &now }.clone();
+    new["lastHeartbeatTime"] = now;
+    Some(document(&annotation.into(), &new))
+}
+
+fn annotation(status: &NodeStatus) -> String {
+    let whole = json!(status).to_string();
+    if whole.len() <= LARGEST_ANNOTATION {
+        return whole;
+    }
+    let mut brief = status.clone();
+    brief.workloads.retain(|workload| workload.own || workload.essential);
+    brief.reasons.truncate(MOST_FINDINGS);
+    brief.warnings.truncate(MOST_FINDINGS);
+    json!(brief).to_string()
+}
+
+fn condition(status: &NodeStatus) -> Value {
+    let findings = status.reasons.iter().chain(&status.warnings).take(MOST_FINDINGS);
+    let details = findings.map(ToString::to_string).collect::<Vec<_>>().join(" ");
+    let (truth, reason, message) = match status.reasons.first() {
+        Some(first) => ("False", first.reason.as_str(), details),
+        None => ("True", "SafeToReboot", format!("Safe to reboot. {details}").trim().to_owned()),
+    };
+    json!({"type": keys::READY_CONDITION, "status": truth, "reason": reason, "message": message})
+}

@@ -1,0 +1,160 @@
+//! A node's status: what `status` prints, what the Node's annotation holds and what the metrics
+//! count. Its fields are an interface. Nothing in it changes merely because time passes, a
+//! certificate's warning and expiry aside.
+
+use k8s_openapi::jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::verdict::{Facts, Finding, Verdict};
+use crate::plan::{Origin, Problem, Record, RuntimePod, ServedBy, Since};
+use crate::revision::RevisionId;
+use crate::workload::WorkloadId;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct NodeStatus {
+    pub(crate) node: String,
+    pub(crate) safe_to_reboot: bool,
+    /// Why it is not safe.
+    pub(crate) reasons: Vec<Finding>,
+    pub(crate) warnings: Vec<Finding>,
+    pub(crate) paused: bool,
+    pub(crate) kubelet_certificate_expiry: Option<Timestamp>,
+    pub(crate) workloads: Vec<WorkloadStatus>,
+}
+
+/// Words are text, so that a newer version's annotation can be read.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct WorkloadStatus {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+    pub(crate) kind: String,
+    pub(crate) essential: bool,
+    /// This is the checkpointer's own workload.
+    pub(crate) own: bool,
+    pub(crate) state: String,
+    pub(crate) assigned: Option<RevisionId>,
+    pub(crate) active: Option<RevisionId>,
+    pub(crate) served_by: String,
+    pub(crate) last_known_good: Option<RevisionId>,
+    pub(crate) error: Option<Problem>,
+    pub(crate) since: Since,
+    /// The earliest.
+    pub(crate) certificate_expiry: Option<Timestamp>,
+    pub(crate) revisions: Vec<RevisionStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct RevisionStatus {
+    id: RevisionId,
+    verdict: String,
+}
+
+impl NodeStatus {
+    pub(crate) fn of(node: &str, facts: &Facts<'_>) -> Self {
+        let Verdict { reasons, warnings } = Verdict::of(facts);
+        let workloads = facts.records.iter();
+        Self {
+            node: node.to_owned(),
+            safe_to_reboot: reasons.is_empty(),
+            reasons,
+            warnings,
+            paused: facts.disk.orders.pause.is_some(),
+            kubelet_certificate_expiry: facts.credentials.earliest_expiry(None),
+            workloads: workloads.map(|(id, r)| WorkloadStatus::of(id, r, facts)).collect(),
+        }
+    }
+
+    pub(crate) fn condemn(&mut self, finding: Finding) {
+        self.safe_to_reboot = false;
+        self.reasons.insert(0, finding);
+    }
+}
+
+impl WorkloadStatus {
+    fn of(id: &WorkloadId, record: &Record, facts: &Facts<'_>) -> Self {
+        let stored = record.status.clone();
+        let revisions = (record.revisions.iter())
+            .map(|r| RevisionStatus { id: r.id.clone(), verdict: r.verdict().to_owned() });
+        let mut status = Self {
+            namespace: id.namespace.clone(),
+            name: id.name.clone(),
+            kind: id.kind.as_str().to_owned(),
+            essential: record.role.is_essential(),
+            own: record.own,
+            state: record.state.name().to_owned(),
+            assigned: stored.assigned,
+            active: stored.active,
+            served_by: word(stored.served_by).to_owned(),
+            last_known_good: stored.last_known_good,
+            error: stored.error,
+            since: stored.since,
+            certificate_expiry: facts.credentials.earliest_expiry(Some(id)),
+            revisions: revisions.collect(),
+        };
+        if !facts.has_daemon {
+            let running = facts.runtime.map(|pods| running(id, record, pods));
+            let (by, active) = running.map_or(("unknown", None), |(by, active)| (word(by), active));
+            status.correct(by, active);
+        }
+        status
+    }
+
+    /// Nobody saw when these changed.
+    fn correct(&mut self, served_by: &str, active: Option<RevisionId>) {
+        if self.served_by != served_by {
+            (self.served_by, self.since.served_by) = (served_by.to_owned(), None);
+        }
+        if self.active != active {
+            (self.active, self.since.active) = (active, None);
+        }
+    }
+
+    pub(crate) fn id(&self) -> String {
+        format!("{}/{}/{}", self.namespace, self.kind, self.name)
+    }
+}
+
+fn word(served_by: ServedBy) -> &'static str {
+    match served_by {
+        ServedBy::Parent => "parent",
+        ServedBy::Checkpoint => "checkpoint",
+        ServedBy::None => "none",
+    }
+}
+
+/// What runs of a workload, by the runtime alone.
+fn running(
+    id: &WorkloadId,
+    record: &Record,
+    pods: &[RuntimePod],
+) -> (ServedBy, Option<RevisionId>) {
+    let alive = || pods.iter().filter(|pod| pod.is_alive());
+    let parent = alive().find_map(|pod| match record.parents.get(&pod.uid) {
+        Some(parent) => {
+            let run = parent.run.as_ref();
+            let run = run.filter(|run| pod.running().any(|c| c.id == run.container));
+            Some(run.and_then(|run| run.started_with.clone()).or(parent.revision.clone()))
+        }
+        None => is_successor(id, pod).then_some(None),
+    });
+    let checkpoint = alive().find_map(|pod| match &pod.origin {
+        Origin::Checkpoint { workload, revision } if workload == id => Some(revision.clone()),
+        _ => None,
+    });
+    match (parent, checkpoint) {
+        (Some(revision), checkpoint) if checkpoint.is_none() || record.own => {
+            (ServedBy::Parent, revision)
+        }
+        (_, Some(revision)) => (ServedBy::Checkpoint, Some(revision)),
+        _ => (ServedBy::None, None),
+    }
+}
+
+/// Whether a pod that no record lists seems to be a parent of this workload.
+pub(super) fn is_successor(id: &WorkloadId, pod: &RuntimePod) -> bool {
+    pod.origin == Origin::Api { opts_in: true }
+        && pod.namespace == id.namespace
+        && id.could_name(&pod.name)
+}

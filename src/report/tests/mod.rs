@@ -1,0 +1,141 @@
+//! A node made of plain values, which each test spoils in one way.
+
+mod credentials;
+mod publishing;
+mod verdict;
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use k8s_openapi::jiff::Timestamp;
+use serde_json::json;
+
+use super::{Credentials, Facts, NodeStatus};
+use crate::plan::{
+    Container, ContainerState, OnDisk, Origin, OurManifest, Parent, Problem, Record, Records,
+    RuntimePod, ServedBy, State, StoredRevision,
+};
+use crate::revision::RevisionId;
+use crate::shape::Shape;
+use crate::workload::{Component, Kind, Role, WorkloadId};
+
+const OWN: &str = "pod-checkpointer";
+const SCHEDULER: &str = "kube-scheduler";
+
+struct Node {
+    records: Records,
+    disk: OnDisk,
+    runtime: Result<Vec<RuntimePod>, &'static str>,
+    images: BTreeMap<String, bool>,
+    credentials: Credentials,
+    write_fault: Option<Problem>,
+    has_daemon: bool,
+}
+
+impl Node {
+    /// The checkpointer and a self-hosted scheduler, at rest on revision 1.
+    fn safe() -> Self {
+        let mut node = Self {
+            records: Records::new(),
+            disk: OnDisk::default(),
+            runtime: Ok(Vec::new()),
+            images: BTreeMap::new(),
+            credentials: Credentials::default(),
+            write_fault: None,
+            has_daemon: true,
+        };
+        for name in [OWN, SCHEDULER] {
+            node.save(name, 1);
+            node.record(name).revisions[0].proven = true;
+            let status = &mut node.record(name).status;
+            (status.served_by, status.active) = (ServedBy::Parent, Some(revision(1)));
+            node.run(&format!("{name}-abcde"), name, Origin::Api { opts_in: true });
+        }
+        node.record(SCHEDULER).role = Role::ControlPlane(Component::Scheduler);
+        node.record(OWN).own = true;
+        node.record(OWN).state = State::StandingIn { revision: revision(1) };
+        node.run("static-copy", OWN, checkpoint(OWN));
+        node.disk.manifests.push(OurManifest {
+            workload: id(OWN),
+            revision: revision(1),
+            role: Role::Ordinary,
+            shape: Rc::default(),
+            intact: true,
+        });
+        node
+    }
+
+    /// Gives the workload's parent a new revision, with the image `<name>:<number>`.
+    fn save(&mut self, name: &str, number: u8) {
+        let image = format!("{name}:{number}");
+        let shape = Rc::new(Shape::of(&json!({"spec": {"containers": [{"image": image}]}})));
+        let stored = StoredRevision { shape, whole: true, ..StoredRevision::default() };
+        self.disk.revisions.entry(id(name)).or_default().insert(revision(number), stored);
+        self.images.insert(image, true);
+        self.record(name).assign(&revision(number), now());
+        self.parent(name).revision = Some(revision(number));
+    }
+
+    /// A pod's UID is its name.
+    fn run(&mut self, pod: &str, container: &str, origin: Origin) {
+        let (id, name, state) = (pod.to_owned(), container.to_owned(), ContainerState::Running);
+        self.pods().push(RuntimePod {
+            uid: pod.to_owned(),
+            name: pod.to_owned(),
+            namespace: "kube-system".to_owned(),
+            origin,
+            sandbox: pod.to_owned(),
+            ready: true,
+            created: now(),
+            containers: vec![Container { id, name, attempt: 0, created: now(), state }],
+        });
+    }
+
+    fn kill(&mut self, name: &str) {
+        self.pods().iter_mut().find(|pod| pod.name == name).unwrap().containers.clear();
+    }
+
+    fn pods(&mut self) -> &mut Vec<RuntimePod> {
+        self.runtime.as_mut().unwrap()
+    }
+
+    fn record(&mut self, name: &str) -> &mut Record {
+        self.records.entry(id(name)).or_default()
+    }
+
+    fn parent(&mut self, workload: &str) -> &mut Parent {
+        let name = format!("{workload}-abcde");
+        let parent = self.record(workload).parents.entry(name.clone());
+        parent.or_insert(Parent { name, ..Parent::default() })
+    }
+
+    fn status(&self) -> NodeStatus {
+        let facts = Facts {
+            records: &self.records,
+            disk: &self.disk,
+            runtime: self.runtime.as_deref().map_err(|why| *why),
+            images: &self.images,
+            credentials: &self.credentials,
+            write_fault: self.write_fault.as_ref(),
+            has_daemon: self.has_daemon,
+            now: now(),
+        };
+        NodeStatus::of("n1", &facts)
+    }
+}
+
+fn id(name: &str) -> WorkloadId {
+    WorkloadId::new("kube-system", Kind::DaemonSet, name).unwrap()
+}
+
+fn revision(number: u8) -> RevisionId {
+    format!("{number:010}").try_into().unwrap()
+}
+
+fn checkpoint(name: &str) -> Origin {
+    Origin::Checkpoint { workload: id(name), revision: revision(1) }
+}
+
+fn now() -> Timestamp {
+    "2030-01-01T00:00:00Z".parse().unwrap()
+}

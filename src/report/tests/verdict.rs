@@ -1,0 +1,188 @@
+//! Each clause of "safe", on both sides of its line.
+
+use k8s_openapi::jiff::SignedDuration;
+
+use super::{Node, OWN, SCHEDULER, checkpoint, id, now, revision};
+use crate::plan::{Failure, ForeignManifest, Origin, ParentStanding, Pause, Reason, State};
+use crate::report::credentials::{Certificate, revisions_at_boot};
+use crate::workload::{Component, Role};
+
+#[track_caller]
+fn gives(reasons: &[&str], spoil: impl FnOnce(&mut Node)) {
+    let mut node = Node::safe();
+    spoil(&mut node);
+    let status = node.status();
+    assert_eq!(status.reasons.iter().map(|f| f.reason.as_str()).collect::<Vec<_>>(), reasons);
+    assert_eq!(status.safe_to_reboot, reasons.is_empty());
+}
+
+fn static_scheduler(node: &mut Node) {
+    node.disk.foreign.push(ForeignManifest {
+        file: "kube-scheduler.yaml".to_owned(),
+        component: Some(Component::Scheduler),
+        copy_of: None,
+        export_of: None,
+    });
+}
+
+#[test]
+fn the_node_itself_must_work() {
+    gives(&[], |_| {});
+    gives(&["NoDaemon"], |node| node.has_daemon = false);
+    gives(&["RuntimeUnavailable"], |node| {
+        node.runtime = Err("no socket");
+        node.images.clear();
+    });
+    gives(&["Paused"], |node| node.disk.orders.pause = Some(Pause::Hold));
+    gives(&["StoreFailed"], |node| node.write_fault = Some(Reason::StoreFailed.because("full")));
+}
+
+#[test]
+fn the_kubelet_must_really_run_the_static_copy() {
+    let reasons = &["StaticCopyNotRunning"];
+    gives(reasons, |node| node.kill("static-copy"));
+    gives(reasons, |node| node.disk.manifests.clear());
+    gives(reasons, |node| node.disk.manifests[0].intact = false);
+    gives(reasons, |node| drop(node.records.remove(&id(OWN))));
+    gives(reasons, |node| {
+        node.save(OWN, 2);
+        node.record(OWN).state = State::StandingIn { revision: revision(2) };
+        node.disk.manifests[0].revision = revision(2);
+    });
+}
+
+#[test]
+fn every_parent_needs_a_whole_revision_and_its_images() {
+    gives(&[], |node| node.save("sample", 1));
+    gives(&["NotSaved"], |node| node.parent("sample").revision = None);
+    gives(&[], |node| node.parent("sample").opted_out = true);
+    gives(&[], |node| node.parent("sample").standing = ParentStanding::Terminating);
+    gives(&["NotSaved"], |node| {
+        node.run("kube-scheduler-newer", "c", Origin::Api { opts_in: true });
+    });
+    gives(&["RevisionDamaged"], |node| {
+        node.disk.revisions.get_mut(&id(SCHEDULER)).unwrap().get_mut(&revision(1)).unwrap().whole =
+            false;
+    });
+    gives(&["ImageMissing"], |node| *node.images.get_mut("kube-scheduler:1").unwrap() = false);
+    gives(&["ImageMissing"], |node| node.images.retain(|image, _| image != "kube-scheduler:1"));
+}
+
+#[test]
+fn the_way_back_needs_its_images_too() {
+    gives(&[], |node| node.save(SCHEDULER, 2));
+    gives(&["ImageMissing"], |node| {
+        node.save(SCHEDULER, 2);
+        node.images.insert("kube-scheduler:1".to_owned(), false);
+    });
+}
+
+#[test]
+fn an_essential_workload_needs_proof_once_it_is_self_hosted() {
+    gives(&["NotProven"], |node| node.record(SCHEDULER).revisions[0].proven = false);
+    gives(&["NotProven"], |node| {
+        let failure = Failure { why: "it exits".to_owned(), confirmed: true };
+        node.record(SCHEDULER).revisions[0].failure = Some(failure);
+    });
+    gives(&["NotProven"], |node| {
+        node.save("sample", 1);
+        node.record("sample").role = Role::Essential;
+    });
+    gives(&[], |node| {
+        node.record(SCHEDULER).revisions[0].proven = false;
+        node.credentials.bound.insert((id(SCHEDULER), revision(1)));
+        static_scheduler(node);
+    });
+    gives(&[], |node| {
+        node.record(SCHEDULER).revisions[0].proven = false;
+        node.record(SCHEDULER).state = State::Retiring;
+    });
+}
+
+#[test]
+fn an_essential_workload_needs_a_lasting_credential_in_its_way_back() {
+    gives(&["TokenBound"], |node| {
+        node.credentials.bound.insert((id(SCHEDULER), revision(1)));
+        node.save(SCHEDULER, 2);
+    });
+    gives(&[], |node| {
+        node.save("sample", 1);
+        node.credentials.bound.insert((id("sample"), revision(1)));
+    });
+}
+
+#[test]
+fn a_self_hosted_component_must_opt_in() {
+    let run = |node: &mut Node| node.run("api-x", "kube-apiserver", Origin::Api { opts_in: false });
+    gives(&["Unprotected"], run);
+    gives(&["Unprotected"], |node| node.parent(SCHEDULER).opted_out = true);
+    gives(&[], |node| {
+        node.parent(SCHEDULER).opted_out = true;
+        static_scheduler(node);
+    });
+    gives(&[], |node| {
+        run(node);
+        node.pods().last_mut().unwrap().namespace = "tenant".to_owned();
+    });
+}
+
+#[test]
+fn a_handover_must_be_over_or_held_up() {
+    let stand_in = |node: &mut Node, error: Option<Reason>| {
+        node.record(SCHEDULER).state = State::StandingIn { revision: revision(1) };
+        node.record(SCHEDULER).status.error = error.map(|reason| reason.because("why"));
+    };
+    gives(&["HandoverUnderWay"], |node| node.record(SCHEDULER).state = State::HandingOver);
+    gives(&["HandoverUnderWay"], |node| stand_in(node, None));
+    gives(&[], |node| stand_in(node, Some(Reason::ParentNotStarting)));
+    gives(&["NotServing"], |node| stand_in(node, Some(Reason::NotServing)));
+}
+
+#[test]
+fn a_certificate_warns_for_thirty_days_and_then_forbids() {
+    const MONTH: i64 = 30 * 24 * 3600;
+    for (seconds, unsafe_for, warned_of) in
+        [(MONTH + 1, 0, 0), (MONTH, 0, 1), (0, 0, 1), (-1, 1, 0)]
+    {
+        let mut node = Node::safe();
+        let expires = now() + SignedDuration::from_secs(seconds);
+        node.credentials.certificates.insert(Certificate {
+            workload: None,
+            place: "a".into(),
+            expires,
+        });
+        let status = node.status();
+        assert_eq!((status.reasons.len(), status.warnings.len()), (unsafe_for, warned_of));
+        assert_eq!(status.kubelet_certificate_expiry, Some(expires));
+    }
+}
+
+#[test]
+fn a_superseded_revisions_certificates_do_not_count() {
+    let mut node = Node::safe();
+    node.save(SCHEDULER, 2);
+    node.record(SCHEDULER).revisions[1].proven = true;
+    node.save(SCHEDULER, 3);
+    let all = revisions_at_boot(&node.records).into_iter();
+    let schedulers: Vec<_> = all.filter(|(id, _)| id.name == SCHEDULER).map(|(_, r)| r).collect();
+    assert_eq!(schedulers, [revision(2), revision(3)]);
+}
+
+#[test]
+fn with_no_daemon_what_runs_comes_from_the_runtime() {
+    let mut node = Node::safe();
+    node.has_daemon = false;
+    let scheduler = |node: &Node| {
+        let status = node.status().workloads.remove(0);
+        (status.served_by, status.active)
+    };
+    assert_eq!(scheduler(&node), ("parent".to_owned(), Some(revision(1))));
+    node.kill("kube-scheduler-abcde");
+    assert_eq!(scheduler(&node), ("none".to_owned(), None));
+    node.run("kube-scheduler-newer", SCHEDULER, Origin::Api { opts_in: true });
+    assert_eq!(scheduler(&node), ("parent".to_owned(), None));
+    node.run("stand-in", SCHEDULER, checkpoint(SCHEDULER));
+    assert_eq!(scheduler(&node), ("checkpoint".to_owned(), Some(revision(1))));
+    node.runtime = Err("no socket");
+    assert_eq!(scheduler(&node), ("unknown".to_owned(), None));
+}

@@ -1,0 +1,271 @@
+//! Whether a node is safe to reboot. No I/O, no clock: the command, the condition and the metrics
+//! all come here. `docs/status.md` has the clauses in prose.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::credentials::{Certificate, Credentials};
+use super::status::is_successor;
+use crate::plan::{
+    OnDisk, Origin, ParentStanding, Problem, Reason, Record, Records, RuntimePod, State,
+};
+use crate::revision::RevisionId;
+use crate::workload::{Component, Role, WorkloadId};
+
+const EXPIRY_WARNING: SignedDuration = SignedDuration::from_hours(30 * 24);
+/// Elsewhere, a pod named like a component belongs to some other cluster's control plane.
+const CONTROL_PLANE_NAMESPACE: &str = "kube-system";
+
+#[derive(Clone, Copy)]
+pub(crate) struct Facts<'a> {
+    pub(crate) records: &'a Records,
+    pub(crate) disk: &'a OnDisk,
+    /// `Err` says why the runtime did not answer.
+    pub(crate) runtime: Result<&'a [RuntimePod], &'a str>,
+    /// One that the runtime could not be asked about is left out.
+    pub(crate) images: &'a BTreeMap<String, bool>,
+    pub(crate) credentials: &'a Credentials,
+    /// Why the store or the manifest folder cannot be written. A record could not say so.
+    pub(crate) write_fault: Option<&'a Problem>,
+    pub(crate) has_daemon: bool,
+    pub(crate) now: Timestamp,
+}
+
+#[derive(Default)]
+pub(super) struct Verdict {
+    /// It is safe if there are none.
+    pub(super) reasons: Vec<Finding>,
+    pub(super) warnings: Vec<Finding>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Finding {
+    pub(crate) reason: String,
+    pub(crate) workload: Option<String>,
+    pub(crate) message: String,
+}
+
+/// The stable reasons in a [`Finding`]. They are an interface: never rename one.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Concern {
+    NoDaemon,
+    RuntimeUnavailable,
+    Paused,
+    StoreFailed,
+    StaticCopyNotRunning,
+    NotSaved,
+    RevisionDamaged,
+    ImageMissing,
+    NotProven,
+    NotServing,
+    TokenBound,
+    HandoverUnderWay,
+    Unprotected,
+    CertificateExpired,
+    CertificateExpiring,
+    StoreDamaged,
+    NoStatus,
+    NodeNotReady,
+}
+
+impl Verdict {
+    pub(super) fn of(facts: &Facts<'_>) -> Self {
+        let mut verdict = Self { reasons: facts.node(), warnings: Vec::new() };
+        for (id, record) in facts.records.iter().filter(|(_, record)| is_in_service(record)) {
+            let findings = facts.workload(id, record).into_iter();
+            verdict.reasons.extend(findings.map(|finding| finding.about(id)));
+        }
+        let alive = facts.runtime.unwrap_or_default().iter().filter(|pod| pod.is_alive());
+        verdict.reasons.extend(alive.filter_map(|pod| facts.unsaved(pod)));
+        for certificate in &facts.credentials.certificates {
+            verdict.weigh(certificate, facts.now);
+        }
+        verdict
+    }
+
+    fn weigh(&mut self, Certificate { workload, place, expires }: &Certificate, now: Timestamp) {
+        let finding = |concern: Concern, verb| {
+            Finding {
+            workload: workload.as_ref().map(ToString::to_string),
+            ..concern.because(format!(
+"The certificate in {place} {verb} at {expires}. Renew it, and restart what uses it."
+))
+        }
+        };
+        if *expires < now {
+            self.reasons.push(finding(Concern::CertificateExpired, "expired"));
+        } else if expires.duration_since(now) <= EXPIRY_WARNING {
+            self.warnings.push(finding(Concern::CertificateExpiring, "expires"));
+        }
+    }
+}
+
+impl Facts<'_> {
+    fn node(&self) -> Vec<Finding> {
+        let no_daemon = (!self.has_daemon).then(|| {
+            Concern::NoDaemon.because(
+                "No daemon holds the lock, so what is saved may be stale. Install the \
+                 checkpointer, or read its log to see why it stopped.",
+            )
+        });
+        let no_runtime = self.runtime.err().map(|why| {
+            Concern::RuntimeUnavailable
+                .because(format!("The container runtime does not answer ({why}). Start it."))
+        });
+        let paused = self.disk.orders.pause.map(|_| {
+            Concern::Paused.because("Nothing would be activated. Run `pod-checkpointer resume`.")
+        });
+        let unwritable = self.write_fault.map(|f| Concern::StoreFailed.because(&f.message));
+        [no_daemon, no_runtime, paused, unwritable, self.static_copy()]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    fn static_copy(&self) -> Option<Finding> {
+        let own = self.records.iter().find(|(_, record)| record.own);
+        let Some((id, revision)) = own.and_then(|(id, record)| Some((id, record.state.active()?)))
+        else {
+            return Some(Concern::StaticCopyNotRunning.because(
+                "The checkpointer has no static copy, so nothing would start it at boot. Run it \
+                 as a DaemonSet whose pods have the checkpoint annotation.",
+            ));
+        };
+        let mut manifests = self.disk.manifests.iter();
+        let is_placed = manifests.any(|m| m.workload == *id && m.revision == *revision && m.intact);
+        let origin = Origin::Checkpoint { workload: id.clone(), revision: revision.clone() };
+        let runs = self.runtime.ok()?.iter().any(|pod| pod.origin == origin && pod.is_alive());
+        let finding = Concern::StaticCopyNotRunning.because(format!(
+            "The kubelet does not run the checkpointer's static copy, revision {revision}. If this \
+             lasts, read the kubelet's log, and check that its staticPodPath is --pod-manifest-path."
+        ));
+        (!is_placed || !runs).then(|| finding.about(id))
+    }
+
+    fn workload(&self, id: &WorkloadId, record: &Record) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        let error = record.status.error.as_ref();
+        let parents = record.parents.values();
+        let asking = parents.filter(|p| p.standing == ParentStanding::Live && !p.opted_out);
+        let parent = asking.max_by_key(|parent| (parent.created, &parent.name));
+        let saved = parent.and_then(|parent| parent.revision.as_ref());
+        if let Some(parent) = parent.filter(|_| saved.is_none()) {
+            let why = parent.fault.as_ref().map_or("Wait a moment.", |fault| &fault.message);
+            findings.push(
+                Concern::NotSaved.because(format!("Pod {} has no revision. {why}", parent.name)),
+            );
+        }
+
+        let is_self_hosted = !self.has_static_pod(record.role);
+        let is_needed = is_self_hosted && record.role.is_essential();
+        let way_back = record.last_known_good().filter(|_| is_needed);
+        let mut at_boot: Vec<_> =
+            [saved, way_back, record.state.active()].into_iter().flatten().collect();
+        at_boot.sort();
+        at_boot.dedup();
+        findings.extend(at_boot.iter().filter_map(|revision| self.cannot_run(id, revision)));
+
+        if is_needed && way_back.is_none() {
+            findings.push(Concern::NotProven.because(
+                "No revision is proven. Wait for the trial period. If the parent's Secret or \
+                 ConfigMap has changed since it started, delete the pod: only a new one can prove it.",
+            ));
+        }
+        let is_bound = |r: &RevisionId| self.credentials.bound.contains(&(id.clone(), r.clone()));
+        // A rollout that brings a lasting credential counts once it is proven.
+        if is_needed && way_back.or(saved).is_some_and(is_bound) {
+            findings.push(Concern::TokenBound.because(
+                "Its only credential is a token that dies with its pod. Give it a kubeconfig or a \
+                 service-account-token Secret, or, if it never calls the API, set \
+                 automountServiceAccountToken to false.",
+            ));
+        }
+        if let Some(error) = error.filter(|error| is_needed && error.is(Reason::NotServing)) {
+            findings.push(Concern::NotServing.because(&error.message));
+        }
+        // With an error, the checkpoint stands in until someone acts.
+        let is_due = matches!(record.state, State::StandingIn { .. }) && error.is_none();
+        if record.state == State::HandingOver || (is_due && !record.own) {
+            findings.push(
+                Concern::HandoverUnderWay
+                    .because("The parent is taking over from its checkpoint. Wait for it."),
+            );
+        }
+        findings
+    }
+
+    fn cannot_run(&self, id: &WorkloadId, revision: &RevisionId) -> Option<Finding> {
+        let stored = self.disk.revisions.get(id).and_then(|all| all.get(revision));
+        let Some(stored) = stored.filter(|stored| stored.whole) else {
+            return Some(Concern::RevisionDamaged.because(format!(
+                "Revision {revision} is damaged. Check the disk; it is saved again if a parent \
+                 still uses it."
+            )));
+        };
+        self.runtime.ok()?;
+        let image = stored.shape.images().find(|image| self.images.get(*image) != Some(&true))?;
+        Some(Concern::ImageMissing.because(format!(
+            "Revision {revision} needs the image {image}, which the runtime does not report. Pull \
+             or import it, or undo the rollout."
+        )))
+    }
+
+    /// A pod that runs and needs a checkpoint, though no record has it as a parent.
+    fn unsaved(&self, pod: &RuntimePod) -> Option<Finding> {
+        let known = self.records.values().find_map(|record| record.parents.get(&pod.uid));
+        if !matches!(pod.origin, Origin::Api { .. }) || known.is_some_and(|p| !p.opted_out) {
+            return None;
+        }
+        let name = &pod.name;
+        if let Some(id) = self.records.keys().find(|id| known.is_none() && is_successor(id, pod)) {
+            let finding = Concern::NotSaved.because(format!(
+                "Pod {name} runs, but the daemon has not seen it in the API. Read the daemon's log."
+            ));
+            return Some(finding.about(id));
+        }
+        let component = pod.containers.iter().find_map(|c| Component::named(&c.name))?;
+        let is_self_hosted = pod.namespace == CONTROL_PLANE_NAMESPACE
+            && !self.has_static_pod(Role::ControlPlane(component));
+        is_self_hosted.then(|| {
+            Concern::Unprotected.because(format!(
+                "Pod {name} is a self-hosted {} with no checkpoint. Give its template the \
+                 checkpoint annotation.",
+                component.name()
+            ))
+        })
+    }
+
+    fn has_static_pod(&self, role: Role) -> bool {
+        let mut components = self.disk.foreign.iter().filter_map(|manifest| manifest.component);
+        components.any(|component| role == Role::ControlPlane(component))
+    }
+}
+
+/// Whether a boot depends on this workload's checkpoint.
+pub(super) fn is_in_service(record: &Record) -> bool {
+    !matches!(record.state, State::Retiring | State::Reserve)
+}
+
+impl Concern {
+    pub(crate) fn because(self, message: impl Into<String>) -> Finding {
+        Finding { reason: format!("{self:?}"), workload: None, message: message.into() }
+    }
+}
+
+impl Finding {
+    fn about(self, workload: &WorkloadId) -> Self {
+        Self { workload: Some(workload.to_string()), ..self }
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.workload {
+            Some(workload) => write!(f, "{}: {workload}: {}", self.reason, self.message),
+            None => write!(f, "{}: {}", self.reason, self.message),
+        }
+    }
+}

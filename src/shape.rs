@@ -1,0 +1,171 @@
+//! What must run, and what must answer, for a pod to serve.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::pod;
+use crate::workload::Component;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Shape {
+    pub(crate) containers: Vec<ContainerShape>,
+    /// Two copies on the host's network want the same ports.
+    pub(crate) host_network: bool,
+    pub(crate) shares_port: bool,
+    /// An image that is present then says nothing of whether the pod can start.
+    pub(crate) pulls_always: bool,
+    pub(crate) termination_grace: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct ContainerShape {
+    pub(crate) name: String,
+    pub(crate) kind: ContainerKind,
+    pub(crate) image: String,
+    pub(crate) probe: Option<Probe>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ContainerKind {
+    Init,
+    Sidecar,
+    Main,
+}
+
+/// A readiness probe that we can run ourselves.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Probe {
+    pub(crate) host: Option<String>,
+    pub(crate) port: u16,
+    pub(crate) timeout: Duration,
+    /// Without one, a TCP connection is enough.
+    pub(crate) request: Option<HttpRequest>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct HttpRequest {
+    pub(crate) tls: bool,
+    pub(crate) path: String,
+    pub(crate) headers: Vec<(String, String)>,
+    /// The probe is our own invention, and the server may refuse anonymous callers.
+    pub(crate) refusal_passes: bool,
+}
+
+impl Shape {
+    pub(crate) fn of(pod: &Value) -> Self {
+        let spec = &pod["spec"];
+        let init = pod::items(&spec["initContainers"]).map(|container| {
+            let is_sidecar = container["restartPolicy"] == "Always";
+            (container, if is_sidecar { ContainerKind::Sidecar } else { ContainerKind::Init })
+        });
+        let main =
+            pod::items(&spec["containers"]).map(|container| (container, ContainerKind::Main));
+        let containers = init.chain(main).map(|(container, kind)| ContainerShape {
+            name: pod::text(&container["name"]).to_owned(),
+            kind,
+            image: pod::text(&container["image"]).to_owned(),
+            probe: Probe::declared(container).or_else(|| Probe::for_apiserver(container)),
+        });
+        Self {
+            containers: containers.collect(),
+            host_network: spec["hostNetwork"] == true,
+            shares_port: pod::containers(pod)
+                .any(|container| pod::flag(container, "permit-port-sharing") == Some("true")),
+            pulls_always: pod::containers(pod).any(|c| c["imagePullPolicy"] == "Always"),
+            termination_grace: Duration::from_secs(
+                spec["terminationGracePeriodSeconds"].as_u64().unwrap_or(30),
+            ),
+        }
+    }
+
+    pub(crate) fn of_kind(&self, kind: ContainerKind) -> impl Iterator<Item = &ContainerShape> {
+        self.containers.iter().filter(move |container| container.kind == kind)
+    }
+
+    pub(crate) fn long_running(&self) -> impl Iterator<Item = &ContainerShape> {
+        self.containers.iter().filter(|container| container.kind != ContainerKind::Init)
+    }
+
+    pub(crate) fn images(&self) -> impl Iterator<Item = &str> {
+        self.containers.iter().map(|container| container.image.as_str())
+    }
+
+    pub(crate) fn has_probe(&self) -> bool {
+        self.long_running().any(|container| container.probe.is_some())
+    }
+}
+
+impl Probe {
+    fn declared(container: &Value) -> Option<Self> {
+        let probe = &container["readinessProbe"];
+        let http = probe.get("httpGet");
+        let action = http.or(probe.get("tcpSocket"))?;
+        let header = |header: &Value| {
+            (pod::text(&header["name"]).to_owned(), pod::text(&header["value"]).to_owned())
+        };
+        Some(Self {
+            host: action["host"].as_str().filter(|host| !host.is_empty()).map(str::to_owned),
+            port: pod::port_number(container, &action["port"])?,
+            timeout: Duration::from_secs(probe["timeoutSeconds"].as_u64().unwrap_or(1).max(1)),
+            request: http.map(|http| HttpRequest {
+                tls: http["scheme"] == "HTTPS",
+                path: format!("/{}", pod::text(&http["path"]).trim_start_matches('/')),
+                headers: pod::items(&http["httpHeaders"]).map(header).collect(),
+                refusal_passes: false,
+            }),
+        })
+    }
+
+    /// An apiserver runs on long after it has closed its port, so "it runs" is never enough.
+    fn for_apiserver(container: &Value) -> Option<Self> {
+        let mut programs =
+            pod::command_line(container).take(2).filter_map(|w| w.rsplit('/').next());
+        if !programs.any(|program| program == Component::Apiserver.name()) {
+            return None;
+        }
+        Some(Self {
+            host: pod::flag(container, "bind-address").map(str::to_owned),
+            port: pod::flag(container, "secure-port").map_or(Some(6443), |p| p.parse().ok())?,
+            timeout: Duration::from_secs(5),
+            request: Some(HttpRequest {
+                tls: true,
+                path: "/readyz".to_owned(),
+                headers: Vec::new(),
+                refusal_passes: true,
+            }),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn probe_of(container: &Value) -> Option<Probe> {
+        Shape::of(&json!({"spec": {"containers": [container]}})).containers.remove(0).probe
+    }
+
+    #[test]
+    fn a_named_probe_port_becomes_its_number() {
+        let probe = probe_of(&json!({
+            "ports": [{"name": "web", "containerPort": 8443}],
+            "readinessProbe": {"httpGet": {"port": "web", "path": "ready", "scheme": "HTTPS"}},
+        }));
+        let Probe { port, request, .. } = probe.unwrap();
+        assert_eq!((port, request.unwrap().path.as_str()), (8443, "/ready"));
+    }
+
+    #[test]
+    fn an_exec_probe_is_not_ours_to_run() {
+        assert_eq!(probe_of(&json!({"readinessProbe": {"exec": {"command": ["true"]}}})), None);
+    }
+
+    #[test]
+    fn an_apiserver_without_a_probe_gets_one_on_its_own_port() {
+        let probe = probe_of(&json!({"command": ["/bin/kube-apiserver", "--secure-port=443"]}));
+        assert_eq!(probe.unwrap().port, 443);
+    }
+}

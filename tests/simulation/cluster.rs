@@ -1,0 +1,117 @@
+//! What is in etcd, and the controllers that replace pods.
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::clock::{Clock, SECOND, Time};
+use super::workloads::{App, Behaviour, Key, Options, Template};
+
+#[derive(Clone)]
+pub(super) struct Cluster {
+    /// By [`App`].
+    pub(super) sets: [Set; 4],
+    pub(super) pods: Vec<Pod>,
+    pub(super) is_master: bool,
+    /// Goes up with every change.
+    pub(super) version: u64,
+}
+
+/// A DaemonSet and its Secret.
+#[derive(Clone)]
+pub(super) struct Set {
+    pub(super) template: Template,
+    pub(super) last_good: Template,
+    pub(super) key: Key,
+    pub(super) key_changed: (Time, Timestamp),
+    pub(super) annotated: bool,
+    pub(super) exists: bool,
+    pub(super) held_until: Time,
+    next_pod_at: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Pod {
+    pub(super) uid: String,
+    pub(super) name: String,
+    pub(super) template: Template,
+    pub(super) annotated: bool,
+    pub(super) created: Timestamp,
+    pub(super) terminating: bool,
+    pub(super) failed: bool,
+}
+
+impl Cluster {
+    pub(super) fn new(options: [Options; 4], clock: &Clock) -> Self {
+        let sets = App::ALL.map(|app| {
+            let options = options[app as usize];
+            let template = Template { app, version: 0, behaviour: Behaviour::Good, options };
+            Set {
+                template,
+                last_good: template,
+                key: Key::default(),
+                key_changed: (0, clock.wall()),
+                annotated: true,
+                exists: true,
+                held_until: 0,
+                next_pod_at: None,
+            }
+        });
+        Self { sets, pods: Vec::new(), is_master: true, version: 0 }
+    }
+
+    pub(super) fn set(&self, app: App) -> &Set {
+        &self.sets[app as usize]
+    }
+
+    pub(super) fn edit(&mut self, app: App) -> &mut Set {
+        self.version += 1;
+        &mut self.sets[app as usize]
+    }
+
+    pub(super) fn pod(&self, app: App) -> Option<&Pod> {
+        self.pods.iter().find(|pod| pod.template.app == app && !pod.terminating)
+    }
+
+    pub(super) fn delete_pods(&mut self, app: App) {
+        self.version += 1;
+        self.pods
+            .iter_mut()
+            .filter(|pod| pod.template.app == app)
+            .for_each(|pod| pod.terminating = true);
+    }
+
+    /// The old pod goes before the new one is made, as in a rolling update with no surge.
+    pub(super) fn run_controllers(&mut self, clock: &Clock) {
+        for app in App::ALL {
+            let set = self.set(app);
+            // The checkpointer's own DaemonSet is taken to select every node.
+            let is_wanted = set.exists && (self.is_master || app == App::Checkpointer);
+            let is_current =
+                |pod: &Pod| (pod.template, pod.annotated) == (set.template, set.annotated);
+            if self.pod(app).is_some_and(|pod| !is_wanted || pod.failed || !is_current(pod)) {
+                self.delete_pods(app);
+            }
+            let is_vacant = self.pods.iter().all(|pod| pod.template.app != app);
+            let set = &mut self.sets[app as usize];
+            if !(is_wanted && is_vacant && clock.has_reached(set.held_until)) {
+                continue;
+            }
+            if clock
+                .has_reached(*set.next_pod_at.get_or_insert_with(|| clock.after(100..2 * SECOND)))
+            {
+                set.next_pod_at = None;
+                let uid = format!("u{}", clock.serial());
+                let hash = if set.template.options.is_deployment { "-hash" } else { "" };
+                self.pods.push(Pod {
+                    name: format!("{}{hash}-{uid}", app.name()),
+                    uid,
+                    template: set.template,
+                    annotated: set.annotated,
+                    created: clock.wall(),
+                    terminating: false,
+                    failed: false,
+                });
+                self.version += 1;
+            }
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! Parents that go, for good or not, and the checkpointer's own leaving.
+
+use super::{master_with, one_of_several_masters, only_master};
+use crate::plan::DecisionKind::{Activated, Erased, HandedOver, HandingOver, Retiring};
+use crate::simulation::clock::{MINUTE, SECOND};
+use crate::simulation::leader::GRACE;
+use crate::simulation::schedule::Fault;
+use crate::simulation::workloads::App::{self, Agent, Apiserver, Checkpointer, Scheduler};
+use crate::simulation::workloads::Options;
+
+#[test]
+fn a_deleted_pod_stays_deleted() {
+    let mut world = only_master();
+    world.inject(Fault::DeleteWorkload(Agent));
+    world.run_for(GRACE - SECOND);
+    assert_eq!(world.state(Agent), "retiring");
+    world.until_rest();
+    assert_eq!(world.decided(Agent), [Retiring, Erased]);
+    assert!(
+        !world
+            .disk
+            .tree("/store".as_ref())
+            .keys()
+            .any(|path| path.to_string_lossy().contains("agent"))
+    );
+}
+
+#[test]
+fn a_retiring_checkpoint_returns_when_the_api_goes_and_its_grace_starts_again() {
+    let mut world = only_master();
+    world.inject(Fault::DeleteWorkload(Agent));
+    world.run_for(GRACE / 2);
+    world.inject(Fault::EtcdOutage(5 * SECOND));
+    world.until_rest();
+    assert_eq!(world.decided(Agent), [Retiring, Activated, Retiring, Erased]);
+}
+
+#[test]
+fn a_stale_list_erases_nothing() {
+    let mut world = only_master();
+    world.inject(Fault::HoldBackReplacement(Agent, 5 * SECOND));
+    world.inject(Fault::DeletePod(Agent));
+    world.until_state(Agent, "retiring");
+    world.inject(Fault::SilentWatch(10 * MINUTE));
+    world.run_for(5 * GRACE);
+    assert_eq!((world.state(Agent), world.count(Agent, Erased)), ("standby", 0));
+}
+
+#[test]
+fn a_list_that_is_refused_erases_nothing() {
+    let mut world = only_master();
+    world.inject(Fault::DeleteWorkload(Agent));
+    world.until_state(Agent, "retiring");
+    world.inject(Fault::ListRefused(10 * GRACE));
+    world.run_for(9 * GRACE);
+    assert_eq!(world.state(Agent), "retiring");
+    world.until_rest();
+}
+
+#[test]
+fn an_essential_workload_is_never_erased_for_its_absence() {
+    let mut world = one_of_several_masters();
+    world.inject(Fault::DeleteWorkload(Scheduler));
+    world.run_for(60 * MINUTE);
+    assert_eq!(world.decided(Scheduler), [Activated]);
+}
+
+#[test]
+fn an_essential_successor_without_the_annotation_is_handed_over_to_before_the_erasure() {
+    let mut world = only_master();
+    world.inject(Fault::Annotate(Apiserver, false));
+    world.until_rest();
+    let decided = world.decided(Apiserver);
+    assert_eq!(decided, [Activated, HandingOver, HandedOver, Retiring, Erased]);
+}
+
+#[test]
+fn a_demoted_master_loses_its_checkpoints() {
+    let mut world = one_of_several_masters();
+    world.demote();
+    world.run_until(5 * MINUTE, "the erasure", |world| {
+        world.leader.as_ref().unwrap().records.len() == 1
+    });
+    assert!(App::ALL[..3].iter().all(|app| world.count(*app, Erased) == 1));
+}
+
+#[test]
+fn the_only_apiserver_stays_though_its_node_is_demoted() {
+    let mut world = only_master();
+    world.demote();
+    world.run_for(5 * MINUTE);
+    assert_eq!(
+        (world.state(Apiserver), world.reason(Apiserver)),
+        ("standingIn", Some("StillNeeded"))
+    );
+    world.stays_as_it_is(30);
+}
+
+#[test]
+fn a_replica_that_has_moved_waits_on_disk_for_the_api_to_be_lost() {
+    let mut world =
+        master_with(Scheduler, Options { is_deployment: true, ..Options::default() }, true);
+    world.inject(Fault::HoldBackReplacement(Scheduler, 20 * MINUTE));
+    world.inject(Fault::DeletePod(Scheduler));
+    world.run_for(GRACE - SECOND);
+    assert_eq!(world.state(Scheduler), "standingIn");
+    world.run_for(10 * MINUTE);
+    assert_eq!((world.state(Scheduler), world.runtime.running(Scheduler).count()), ("reserve", 0));
+
+    world.inject(Fault::EtcdOutage(MINUTE));
+    world.run_for(SECOND);
+    assert_eq!(world.state(Scheduler), "standingIn");
+    world.until_state(Scheduler, "reserve");
+    world.until_rest();
+}
+
+#[test]
+fn uninstall_is_held_back_by_an_essential_checkpoint() {
+    let mut world = only_master();
+    world.inject(Fault::DeleteWorkload(Checkpointer));
+    world.run_for(10 * GRACE);
+    assert_eq!(world.reason(Checkpointer), Some("UninstallBlocked"));
+    assert_eq!(world.state(Agent), "standby");
+    world.inject(Fault::PowerCut);
+    world.run_until(MINUTE, "the API's return", |world| world.count(Apiserver, HandedOver) == 1);
+}
+
+#[test]
+fn uninstall_leaves_nothing_and_disturbs_no_parent_wherever_the_power_goes() {
+    for operations in (0..400).step_by(7) {
+        let mut world = one_of_several_masters();
+        world.inject(Fault::Annotate(Apiserver, false));
+        world.inject(Fault::Annotate(Scheduler, false));
+        world.until_rest();
+        let agent = world.cluster.pod(Agent).cloned();
+        world.inject(Fault::DeleteWorkload(Checkpointer));
+        world.run_for(GRACE - SECOND);
+        assert_eq!(world.state(Agent), "standby");
+        world.inject(Fault::PowerCutMidWrite(operations));
+        world.run_until(10 * MINUTE, "the uninstall", |world| {
+            world.runtime.running(Checkpointer).count() + world.static_pods(Checkpointer).count()
+                == 0
+        });
+        world.disk.heal();
+        assert!(world.store_is_empty());
+        assert_eq!(world.cluster.pod(Agent).cloned(), agent);
+        if world.cut_is_armed {
+            return;
+        }
+    }
+    panic!("the uninstall takes more operations than were tried");
+}
+
+#[test]
+fn a_checkpointer_that_drops_its_annotation_retires_only_its_static_copy() {
+    let mut world = one_of_several_masters();
+    for app in [Apiserver, Scheduler, Checkpointer] {
+        world.inject(Fault::Annotate(app, false));
+    }
+    world.run_until(10 * MINUTE, "the erasure", |world| world.count(Checkpointer, Erased) == 1);
+    assert_eq!((world.static_pods(Checkpointer).count(), world.state(Agent)), (0, "standby"));
+}
+
+#[test]
+fn only_an_apiserver_is_kept_for_the_api_going_away_whenever_it_stops() {
+    let mut world = only_master();
+    world.inject(Fault::DeleteWorkload(Agent));
+    for _ in 0..3 {
+        world.until_state(Agent, "retiring");
+        world.run_for(5 * SECOND);
+        world.inject(Fault::EtcdOutage(5 * SECOND));
+        world.until_state(Agent, "standingIn");
+    }
+    world.until_state(Agent, "none");
+}
