@@ -1,0 +1,67 @@
+# Everything here but `check` and `image` needs root. docs/testing.md has the details.
+
+# The version of Kubernetes.
+K8S ?= 1.34.3
+# Parts of the names of the scenarios, or of the benchmark's rows, to run.
+ONLY ?=
+# More flags for the harness.
+FLAGS ?=
+IMAGE ?= localhost/pod-checkpointer:0.1.0
+# The image to build in. With none, this machine's own toolchain is used.
+BASE ?=
+
+LINTERS := $(CURDIR)/target/linters
+export PATH := $(HOME)/.cargo/bin:$(PATH):$(LINTERS)
+ARCHIVE := dist/pod-checkpointer.tar
+HARNESS := target/debug/e2e --kubernetes $(K8S)
+# Optimising our own crate makes a schedule several times faster, and reuses the dependencies.
+SIMULATION := cargo test --locked --lib --config profile.dev.package.pod-checkpointer.opt-level=2 every_promise
+SCRIPTS = $(shell grep -rlE '^.!/(usr/)?bin/(env )?(ba)?sh' . --exclude-dir=.git --exclude-dir=target)
+
+.PHONY: test check lint-shipping e2e soak demo bench image release harness setup
+.NOTPARALLEL:
+
+# The cluster runs the image that the Dockerfile gives.
+test: check image harness
+	$(HARNESS) --image $(ARCHIVE) run $(FLAGS)
+
+check: setup lint-shipping
+	cargo fmt --all --check
+	shellcheck $(SCRIPTS)
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	@# The tests of the binary mostly wait, so they can run several to a core.
+	RUST_TEST_THREADS=6 cargo test --locked --workspace
+	SIMULATION_SEEDS=0..2000 $(SIMULATION)
+
+lint-shipping: setup
+	e2e/linters.sh $(LINTERS)
+	@# Through env, because some versions of make search only the PATH that they started with.
+	env promtool check rules manifests/alerts.yaml
+	env promtool test rules tests/alerts.yaml
+	env actionlint .github/workflows/*.yml
+
+e2e: release harness
+	$(HARNESS) run $(FLAGS) $(ONLY)
+
+soak: release harness
+	cargo test --locked --test daemon -- --ignored --nocapture --test-threads 3
+	$(HARNESS) run --suite soak $(FLAGS) $(ONLY)
+	SIMULATION_SEEDS=0..1000000 $(SIMULATION)
+
+demo: release harness
+	$(HARNESS) demo $(FLAGS)
+
+bench: release harness
+	$(HARNESS) bench $(FLAGS) $(ONLY)
+
+image: setup
+	e2e/build-image.sh $(IMAGE) $(ARCHIVE) $(BASE)
+
+release: setup
+	cargo build --locked --release
+
+harness: setup
+	cargo build --locked --package e2e
+
+setup:
+	@e2e/setup.sh

@@ -1,0 +1,78 @@
+//! The scenarios. Each file tells the stories of one subject, and lists them in `scenarios()`.
+
+mod adopt;
+pub(crate) mod changes;
+mod conversion;
+mod faults;
+mod harness;
+mod own;
+pub(crate) mod pivot;
+pub(crate) mod recovery;
+mod rescue;
+mod rollouts;
+pub(crate) mod sample;
+mod saving;
+mod status;
+
+use anyhow::Result;
+
+use crate::cluster::{Cluster, Spec, Start};
+use crate::runner::Suite;
+
+pub(crate) fn all() -> Vec<Scenario> {
+    let subjects = [
+        harness::scenarios(),
+        saving::scenarios(),
+        conversion::scenarios(),
+        recovery::scenarios(),
+        status::scenarios(),
+        own::scenarios(),
+        rollouts::scenarios(),
+        faults::scenarios(),
+        rescue::scenarios(),
+        adopt::scenarios(),
+        pivot::scenarios(),
+    ];
+    subjects.into_iter().flatten().collect()
+}
+
+pub(crate) struct Scenario {
+    pub(crate) name: &'static str,
+    pub(crate) spec: Spec,
+    pub(crate) suite: Suite,
+    pub(crate) tidy: bool,
+    pub(crate) upgrades_to: Option<&'static str>,
+    pub(crate) run: fn(&Cluster) -> Result<()>,
+}
+
+impl Scenario {
+    /// Runs in CI, on one master, and leaves its cluster to no other scenario.
+    fn new(name: &'static str, start: Start, run: fn(&Cluster) -> Result<()>) -> Self {
+        Self { name, spec: Spec::new(start), suite: Suite::Ci, tidy: false, upgrades_to: None, run }
+    }
+
+    /// Too slow for CI: `make soak` runs it.
+    fn soak(mut self) -> Self {
+        self.suite = Suite::Soak;
+        self
+    }
+
+    /// Leaves the cluster as healthy as it found it, so the next scenario need not boot its own.
+    fn tidy(mut self) -> Self {
+        self.tidy = true;
+        self
+    }
+
+    /// Three masters behind a load balancer.
+    fn three_masters(mut self) -> Self {
+        self.spec.masters = 3;
+        self
+    }
+
+    /// Starts on one version of Kubernetes, with another installed for `Node::upgrade`.
+    fn upgrading(mut self, from: &'static str, to: &'static str) -> Self {
+        self.spec.kubernetes = Some(from);
+        self.upgrades_to = Some(to);
+        self
+    }
+}

@@ -1,0 +1,70 @@
+//! Three masters behind a load balancer.
+
+use anyhow::{Result, ensure};
+
+use super::commands::{is_static, manifest, refused, run, self_hosted, wait_until_no_trace};
+use crate::cluster::{APISERVER, Cluster, Role, SCHEDULER};
+use crate::scenarios::changes::BAD_FLAG;
+use crate::wait;
+
+pub(super) fn in_turn(cluster: &Cluster) -> Result<()> {
+    let nodes = cluster.nodes();
+    let api = cluster.watch_any_apiserver();
+    for (index, node) in nodes.iter().enumerate() {
+        if index == 1 {
+            let original = node.read(&manifest(SCHEDULER))?;
+            let flag = "    - --leader-elect=true\n";
+            node.write(
+                &manifest(SCHEDULER),
+                original.replace(flag, &format!("{flag}    - --v=3\n")),
+            )?;
+            refused(node, "pivot", "+ spec.containers[kube-scheduler].command: --v=3")?;
+            node.write(&manifest(SCHEDULER), original)?;
+        }
+        run(node, "pivot")?;
+        self_hosted(node)?;
+        let address = format!("--advertise-address={}", node.address());
+        ensure!(node.only(APISERVER, Role::Parent)?.has_flag(&address));
+        for later in &nodes[index + 1..] {
+            let pods = format!(
+                "pods -l pod-checkpointer/pivoted --field-selector spec.nodeName={}",
+                later.name
+            );
+            let copies = wait::quietly("the API lists pods", || cluster.list(&pods))?;
+            ensure!(copies.is_empty(), "{} has a second copy", later.name);
+        }
+    }
+    cluster.wait_until_settled()?;
+    // A rollout replaces at once every pod that has not been ready for `minReadySeconds`.
+    wait::until("every apiserver counts as available", || {
+        let status = &cluster.get(&format!("daemonset/{APISERVER}"))?["status"];
+        ensure!(status["numberAvailable"] == nodes.len(), "{status}");
+        Ok(())
+    })?;
+
+    let parents = || nodes.iter().map(|node| node.only(APISERVER, Role::Parent).ok().map(|c| c.id));
+    let before: Vec<_> = parents().collect();
+    cluster.roll_out_flag(APISERVER, BAD_FLAG)?;
+    let one_fell_back = || {
+        let untouched = parents().zip(&before).filter(|(now, before)| now == *before).count();
+        let fell_back = nodes.iter().filter(|node| {
+            node.workload(APISERVER).is_ok_and(|workload| workload.state == "fellBack")
+        });
+        let counts = (fell_back.count(), untouched);
+        ensure!(counts == (1, nodes.len() - 1), "{counts:?} fell back and were untouched");
+        Ok(())
+    };
+    wait::until("one master has fallen back", one_fell_back)?;
+    wait::throughout(cluster.pace().grace_period() * 6, "the rollout stays there", one_fell_back)?;
+    cluster.undo(APISERVER)?;
+    cluster.wait_until_settled()?;
+
+    for (index, node) in nodes.iter().enumerate() {
+        run(node, "unpivot")?;
+        wait::quietly("it is static", || is_static(node))?;
+        nodes[index + 1..].iter().try_for_each(|n| n.only(APISERVER, Role::Parent).map(drop))?;
+    }
+    wait_until_no_trace(cluster)?;
+    ensure!(api.stop()?.total().is_zero(), "at one time no apiserver was ready");
+    Ok(())
+}
