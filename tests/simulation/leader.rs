@@ -41,6 +41,15 @@ pub(super) fn layout() -> Layout {
     Layout { store: "/store".into(), manifests: MANIFESTS.into() }
 }
 
+/// With a salt from the seed. Revisions' names decide the order of manifests, and a run must replay.
+pub(super) fn create_store(disk: &Rc<MemoryDisk>, seed: u64) {
+    let mut store = Store::open_on(disk.clone(), layout()).unwrap();
+    store.prepare("node").unwrap();
+    let mut header = serde_json::to_value(store.header()).unwrap();
+    header["salt"] = seed.to_string().into();
+    store.write_header(serde_json::from_value(header).unwrap()).unwrap();
+}
+
 impl Leader {
     pub(super) fn start(identity: Identity, disk: &Rc<MemoryDisk>, now: Time) -> Option<Self> {
         let mut store = Store::open_on(disk.clone(), layout()).ok()?;
@@ -151,17 +160,18 @@ impl Leader {
     fn save(&mut self, world: &World) {
         let Some((_, cluster)) = &self.view else { return };
         for pod in App::ALL.into_iter().filter_map(|app| cluster.pod(app)) {
-            let (id, key) = (pod.template.workload(), cluster.set(pod.template.app).key);
+            let key = cluster.set(pod.template.app).key;
+            let draft = pod.template.converted(key).0;
+            let id = &draft.snapshot.workload;
             let is_saved = self
                 .saved
                 .get(&pod.uid)
-                .is_some_and(|(k, r)| *k == key && self.store.is_whole(&id, r));
-            let draft = pod.template.converted(key).0;
+                .is_some_and(|(k, r)| *k == key && self.store.is_whole(id, r));
             let is_unwanted = self.planner.is_uninstalling() && !draft.snapshot.role.is_essential();
             if is_saved || !pod.annotated || pod.failed || is_unwanted {
                 continue;
             }
-            let record = self.records.entry(id).or_default();
+            let record = self.records.entry(id.clone()).or_default();
             if record.revisions.is_empty() {
                 record.role = draft.snapshot.role;
             }
@@ -177,7 +187,7 @@ impl Leader {
         let (draft, shape) = pod.template.converted(set.key);
         let saved = self.saved.get(&pod.uid).filter(|(key, _)| *key == set.key && !pod.terminating);
         ApiPod {
-            workload: pod.template.workload(),
+            workload: draft.snapshot.workload.clone(),
             uid: pod.uid.clone(),
             name: pod.name.clone(),
             created: pod.created,

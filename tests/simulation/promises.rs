@@ -7,7 +7,7 @@ use super::kubelet::MANIFESTS;
 use super::leader::{GRACE, Leader};
 use super::workloads::App;
 use super::world::World;
-use crate::plan::{Action, Origin, Plan, Records, State};
+use crate::plan::{Action, Origin, Plan, State};
 use crate::revision::Access;
 use crate::store::{Disk, MemoryDisk};
 use crate::workload::WorkloadId;
@@ -39,19 +39,13 @@ impl Witness {
         Self::default()
     }
 
-    pub(super) fn before_acting(
-        &mut self,
-        world: &World,
-        leader: &Leader,
-        before: &Records,
-        plan: &Plan,
-    ) {
+    pub(super) fn before_acting(&mut self, world: &World, leader: &Leader, plan: &Plan) {
         if !world.api_answers() {
             self.api_last_away = world.clock.now;
         }
         for (id, action) in &plan.actions {
             match action {
-                Action::Erase => self.check_erasure(world, id),
+                Action::Erase => self.check_erasure(world, leader, id),
                 Action::Uninstall => {
                     assert_eq!(leader.records.len(), 1, "promise 4: an early uninstall");
                 }
@@ -65,8 +59,8 @@ impl Witness {
         }
         for (id, record) in &leader.records {
             assert!(record.revisions.len() <= 5, "{id} keeps too many revisions");
-            let Some(earlier) =
-                before.get(id).filter(|earlier| earlier.revisions != record.revisions)
+            let stored = leader.store.records().get(id);
+            let Some(earlier) = stored.filter(|earlier| earlier.revisions != record.revisions)
             else {
                 continue;
             };
@@ -83,12 +77,13 @@ impl Witness {
         }
     }
 
-    fn check_erasure(&self, world: &World, id: &WorkloadId) {
+    fn check_erasure(&self, world: &World, leader: &Leader, id: &WorkloadId) {
         let (app, now, cluster) = (App::of(id), world.clock.now, &world.cluster);
         let set = cluster.set(app);
         let is_uninstalling = !cluster.set(App::Checkpointer).exists;
         let is_absent = cluster.pod(app).is_none_or(|pod| !pod.annotated);
-        let was_an_act = !set.annotated || !cluster.is_master || self.is_unpivoted(world, id);
+        let is_unpivoted = leader.store.on_disk().orders.unpivoted.contains(id);
+        let was_an_act = !set.annotated || !cluster.is_master || is_unpivoted;
         let may_go =
             if app == App::Agent { is_absent || is_uninstalling } else { is_absent && was_an_act };
         assert!(may_go, "promise 2: {id} is erased, and is not gone for good");
@@ -97,12 +92,6 @@ impl Witness {
             now >= since + GRACE,
             "promise 4: {id} is erased before the API has done without it"
         );
-    }
-
-    #[expect(clippy::unused_self, reason = "it reads as one of the witness's questions")]
-    fn is_unpivoted(&self, world: &World, id: &WorkloadId) -> bool {
-        let store = crate::store::Store::open_on(world.disk.clone(), super::leader::layout());
-        store.is_ok_and(|store| store.on_disk().orders.unpivoted.contains(id))
     }
 
     pub(super) fn after_step(&mut self, world: &World) {

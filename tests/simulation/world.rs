@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::clock::{Clock, MINUTE, SECOND, Time};
 use super::cluster::Cluster;
 use super::kubelet::{Kubelet, MANIFESTS, Reach, StaticPod};
-use super::leader::Leader;
+use super::leader::{Leader, create_store};
 use super::promises::Witness;
 use super::runtime::{Runtime, Surroundings};
 use super::workloads::{App, Behaviour, Options};
@@ -57,6 +57,7 @@ impl World {
     pub(super) fn settled(seed: u64, options: [Options; 4], has_peer: bool) -> Self {
         let clock = Clock::new(seed);
         let disk = MemoryDisk::with_folders(&[MANIFESTS]);
+        create_store(&disk, seed);
         let mut world = Self {
             cluster: Cluster::new(options, &clock),
             clock,
@@ -113,7 +114,8 @@ impl World {
     }
 
     pub(super) fn record(&self, app: App) -> Option<&Record> {
-        self.leader.as_ref()?.records.get(&self.cluster.set(app).template.workload())
+        let mut records = self.leader.as_ref()?.records.iter();
+        records.find_map(|(id, record)| (App::of(id) == app).then_some(record))
     }
 
     pub(super) fn static_pods(&self, app: App) -> impl Iterator<Item = &StaticPod> + Clone {
@@ -262,10 +264,9 @@ impl World {
 
     fn pass(&mut self) {
         let (Some(mut leader), now) = (self.leader.take(), self.clock.now) else { return };
-        let before = leader.records.clone();
         let plan = leader.plan(self);
         let mut witness = std::mem::take(&mut self.witness);
-        witness.before_acting(self, &leader, &before, &plan);
+        witness.before_acting(self, &leader, &plan);
         self.witness = witness;
         self.decisions.extend(plan.decisions.iter().map(|decision| (now, decision.clone())));
 
