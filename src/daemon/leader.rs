@@ -17,7 +17,8 @@ use crate::api::{Api, Pods};
 use crate::bootkube::Adoption;
 use crate::cri::{self, Images, Runtime};
 use crate::plan::{
-    Action, Decision, Now, Observed, Pace, Planner, Problem, Records, RuntimePod, State,
+    Action, Decision, DecisionKind, Now, Observed, Pace, Planner, Problem, Records, RuntimePod,
+    State,
 };
 use crate::pod;
 use crate::report::{Pass, Reporter};
@@ -158,6 +159,9 @@ impl<'a> Leader<'a> {
         }
 
         decisions.extend(plan.decisions);
+        // An erasure that the disk refused is reported as a fault, and not as done.
+        decisions
+            .retain(|d| d.kind != DecisionKind::Erased || !self.records.contains_key(&d.workload));
         reporter.report(&Pass {
             decisions: &decisions,
             faults: &outcome.faults,

@@ -76,7 +76,7 @@ impl Turn<'_> {
             self.note(DecisionKind::Retiring, "the checkpointer's workload is gone: uninstalling");
         }
         if !self.node.has_others {
-            self.act(Action::Uninstall);
+            self.erase(Action::Uninstall);
         }
         false
     }
@@ -88,7 +88,7 @@ impl Turn<'_> {
         }
         self.record.state = State::Retiring;
         if self.manifests().next().is_none() && !self.cast.a_checkpoint_is_alive() {
-            self.act(Action::Erase);
+            self.erase(Action::Erase);
             self.note(DecisionKind::Erased, Departure::OptedOut.describe());
         }
         true

@@ -88,12 +88,18 @@ impl Turn<'_> {
         let is_stopped = self.manifests().next().is_none() && !self.cast.a_checkpoint_is_alive();
         if let Some(departure) = departure.filter(|_| is_stopped) {
             if self.is_confirmed_gone() {
-                self.act(Action::Erase);
+                self.erase(Action::Erase);
                 self.note(DecisionKind::Erased, departure.describe());
             }
         } else if !is_stopped {
             self.wait_while(false);
         }
+    }
+
+    /// If the disk refuses, the list will be stale by the next try, so that one waits afresh.
+    pub(super) fn erase(&mut self, erasure: Action) {
+        self.act(erasure);
+        self.wait_while(false);
     }
 
     pub(super) fn reserve(&mut self) {

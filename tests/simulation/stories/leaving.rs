@@ -173,3 +173,16 @@ fn only_an_apiserver_is_kept_for_the_api_going_away_whenever_it_stops() {
     }
     world.until_state(Agent, "none");
 }
+
+#[test]
+fn an_erasure_that_the_disk_refused_is_not_retried_on_the_same_list() {
+    let mut world = only_master();
+    world.inject(Fault::HoldBackReplacement(Agent, 2 * GRACE - 5 * SECOND));
+    world.inject(Fault::DeletePod(Agent));
+    world.until_state(Agent, "retiring");
+    world.inject(Fault::ReadOnlyDisk(2 * GRACE));
+    world.run_until(MINUTE, "the first try", |world| world.count(Agent, Erased) == 1);
+    world.inject(Fault::SilentWatch(10 * MINUTE));
+    world.run_for(5 * GRACE);
+    assert_eq!((world.state(Agent), world.count(Agent, Erased)), ("standby", 1));
+}
