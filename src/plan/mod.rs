@@ -15,6 +15,7 @@ mod standing_in;
 mod status;
 mod trial;
 mod turn;
+mod wall_clock;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -23,6 +24,7 @@ use self::memory::Memory;
 pub(crate) use self::observed::*;
 pub(crate) use self::record::*;
 use self::turn::Turn;
+use self::wall_clock::WallClock;
 use crate::revision::{ParentName, RevisionId};
 use crate::shape::Probe;
 use crate::workload::WorkloadId;
@@ -53,6 +55,7 @@ pub(crate) struct Planner {
     memories: BTreeMap<WorkloadId, Memory>,
     api_answers_since: Option<Instant>,
     uninstalling: bool,
+    wall_clock: WallClock,
 }
 
 #[derive(Debug, Default)]
@@ -146,7 +149,13 @@ impl Pace {
 
 impl Planner {
     pub(crate) fn new(settings: Settings) -> Self {
-        Self { settings, memories: BTreeMap::new(), api_answers_since: None, uninstalling: false }
+        Self {
+            settings,
+            memories: BTreeMap::new(),
+            api_answers_since: None,
+            uninstalling: false,
+            wall_clock: WallClock::default(),
+        }
     }
 
     /// While this holds, only an essential parent is worth saving.
@@ -157,6 +166,7 @@ impl Planner {
     /// Updates `records`, which the caller then stores. A record stays until its [`Action::Erase`]
     /// has succeeded. `now.instant` must never go back.
     pub(crate) fn plan(&mut self, records: &mut Records, observed: Observed<'_>, now: Now) -> Plan {
+        self.wall_clock.read(now);
         self.api_answers_since =
             (observed.api == Reach::Answers).then(|| self.api_answers_since.unwrap_or(now.instant));
         // What an API said before it went away is no longer evidence.
@@ -170,6 +180,7 @@ impl Planner {
         let others = || records.values().filter(|record| !record.own);
         let node = turn::Node {
             settings: &self.settings,
+            wall_clock: &self.wall_clock,
             api_answers_since: self.api_answers_since,
             uninstalling: self.uninstalling,
             has_essential: others().any(|r| r.role.is_essential() && !r.revisions.is_empty()),

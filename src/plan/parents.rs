@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::memory::{Memory, Refresh};
+use super::wall_clock::WallClock;
 use super::{ApiPod, Now, Observed, Parent, ParentStanding, Record, Run, RuntimePod};
 use crate::revision::{ParentName, RevisionId};
 use crate::workload::WorkloadId;
@@ -14,6 +15,7 @@ pub(super) fn follow(
     id: &WorkloadId,
     record: &mut Record,
     memory: &mut Memory,
+    wall_clock: &WallClock,
     observed: Observed<'_>,
     now: Now,
 ) {
@@ -44,7 +46,7 @@ pub(super) fn follow(
                 let stored = observed.disk.revisions.get(id).and_then(|all| all.get(earlier));
                 stored.is_some_and(|stored| !stored.shape.images().eq(pod.shape.images()))
             };
-            parent.note_run(pod, runtime, refresh, has_other_images);
+            parent.note_run(pod, runtime, refresh, wall_clock, has_other_images);
         }
     }
 
@@ -86,6 +88,7 @@ impl Parent {
         pod: &ApiPod,
         runtime: &RuntimePod,
         refresh: &Refresh,
+        wall_clock: &WallClock,
         has_other_images: impl Fn(&RevisionId) -> bool,
     ) {
         let containers = pod.shape.long_running().filter_map(|c| runtime.container(&c.name));
@@ -96,8 +99,8 @@ impl Parent {
             return;
         }
         let data_changed = pod.saved.as_ref().and_then(|saved| saved.data_changed);
-        let was_mounted =
-            refresh.is_from_start || data_changed.is_none_or(|changed| changed <= runtime.created);
+        let was_mounted = refresh.is_from_start
+            || data_changed.is_none_or(|changed| wall_clock.is_in_order(changed, runtime.created));
         let is_sure = match self.run.as_ref().filter(|run| run.sandbox == runtime.sandbox) {
             None => was_mounted,
             Some(earlier) => {

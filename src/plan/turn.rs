@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::cast::{Cast, Copy};
 use super::memory::{Memory, Stint, Tries};
+use super::wall_clock::WallClock;
 use super::{
     Action, Decision, DecisionKind, ForeignManifest, Now, Observed, OurManifest, Pace, Pause, Plan,
     PodList, ProbeTarget, Reach, Record, Settings, State, parents,
@@ -19,6 +20,7 @@ const APISERVER_GRACE: Duration = Duration::from_secs(1);
 /// What is the same for every workload.
 pub(super) struct Node<'a> {
     pub(super) settings: &'a Settings,
+    pub(super) wall_clock: &'a WallClock,
     pub(super) api_answers_since: Option<Instant>,
     pub(super) uninstalling: bool,
     /// Besides the checkpointer's own.
@@ -48,7 +50,7 @@ impl<'a> Turn<'a> {
         now: Now,
         plan: &mut Plan,
     ) {
-        parents::follow(id, record, memory, observed, now);
+        parents::follow(id, record, memory, node.wall_clock, observed, now);
         let cast = match observed.runtime {
             Some(_) => Cast::gather(id, record, memory, node, observed, now),
             None => Cast::default(),

@@ -380,3 +380,16 @@ fn a_new_pod_is_proven_though_its_secret_is_dated_in_the_future() {
     world.until_rest();
     assert_eq!(world.status(Agent).last_known_good, Some(world.assigned(Agent)));
 }
+
+#[test]
+fn an_edit_after_the_clock_was_set_back_does_not_pass_for_older_than_the_pod() {
+    let mut world = master_with(Agent, Options { has_init: true, ..Options::default() }, false);
+    world.inject(Rollout(Agent, Good));
+    world.run_until(MINUTE, "the sandbox", |world| {
+        world.runtime.sandboxes.iter().any(|sandbox| sandbox.template.version == 1)
+    });
+    world.inject(Fault::ClockJump(-10));
+    world.inject(Fault::RuinKey(Agent));
+    world.run_for(3 * TRIAL);
+    assert_eq!(world.verdicts(Agent), ["proven", "unproven"]);
+}
