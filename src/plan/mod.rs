@@ -166,7 +166,7 @@ impl Planner {
     /// Updates `records`, which the caller then stores. A record stays until its [`Action::Erase`]
     /// has succeeded. `now.instant` must never go back.
     pub(crate) fn plan(&mut self, records: &mut Records, observed: Observed<'_>, now: Now) -> Plan {
-        self.wall_clock.read(now);
+        self.wall_clock.read(now, observed.runtime.unwrap_or_default());
         self.api_answers_since =
             (observed.api == Reach::Answers).then(|| self.api_answers_since.unwrap_or(now.instant));
         // What an API said before it went away is no longer evidence.
