@@ -85,12 +85,12 @@ impl<'a> Turn<'a> {
 
         let mut kept: Vec<RevisionId> = Vec::new();
         let by_importance = (self.record.state.active().cloned().into_iter())
-            .chain(self.manifests().map(|manifest| manifest.revision.clone()))
             .chain(self.record.assigned().map(id))
             // One failed read makes a revision look damaged, so that alone must not cost it its place.
             .chain(self.record.ways_back().next().cloned())
             .chain(whole().rfind(|standing| standing.is_good()).map(id))
             .chain(placeholder.map(id))
+            .chain(self.manifests().map(|manifest| manifest.revision.clone()))
             .chain(parents.filter_map(|run| run.started_with.clone()))
             .chain(proven.map(id))
             .chain(self.memory.stint.served.clone());
