@@ -284,6 +284,10 @@ impl ParentCopy<'_> {
         ParentName { name: self.known.name.clone(), uid: self.uid.clone() }
     }
 
+    pub(super) fn is_live_and_serving(&self) -> bool {
+        self.known.standing == ParentStanding::Live && self.copy.health == Health::Serving
+    }
+
     /// The revision that its present containers are sure to have started with.
     pub(super) fn started_with(&self) -> Option<&RevisionId> {
         let run = self.known.run.as_ref()?;

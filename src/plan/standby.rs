@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::cast::{Health, ParentCopy};
+use super::cast::ParentCopy;
 use super::memory::Stint;
 use super::trial::Crash;
 use super::turn::Turn;
@@ -27,7 +27,8 @@ impl<'a> Turn<'a> {
             return;
         }
         match cast.running_parent() {
-            Some(parent) => self.rest_behind(parent),
+            Some(parent) if parent.is_live_and_serving() => self.parent_serves(),
+            Some(_) => {}
             None => self.fill_vacancy(),
         }
     }
@@ -47,16 +48,6 @@ impl<'a> Turn<'a> {
             _ => None,
         };
         failure.is_some_and(|why| self.fall_back(parent, &why))
-    }
-
-    fn rest_behind(&mut self, parent: &ParentCopy<'a>) {
-        let is_trusted = parent.copy.health == Health::Running && !self.is_on_trial(parent);
-        if parent.copy.health == Health::Serving || is_trusted {
-            self.wait_while(false);
-        }
-        if parent.known.standing == ParentStanding::Live && parent.copy.health == Health::Serving {
-            self.parent_serves();
-        }
     }
 
     pub(super) fn parent_serves(&mut self) {

@@ -94,7 +94,8 @@ impl<'a> Turn<'a> {
             State::Retiring => self.retiring(),
             State::Reserve => self.reserve(),
         }
-        if self.record.state != State::Standby || self.observed.api != Reach::Answers {
+        let is_at_ease = self.record.state == State::Standby && !self.memory.stint.struggling;
+        if !is_at_ease || self.observed.api != Reach::Answers {
             self.cast.copies().for_each(|copy| self.probe(copy));
         }
     }
