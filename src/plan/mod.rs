@@ -13,6 +13,8 @@ mod retiring;
 mod standby;
 mod standing_in;
 mod status;
+#[cfg(test)]
+mod tests;
 mod trial;
 mod turn;
 mod wall_clock;

@@ -1,0 +1,8 @@
+//! The plan alone, on observations set by hand: for moments that the simulation cannot aim at.
+
+mod handover;
+mod leaving;
+mod proving;
+mod scene;
+mod standing_in;
+mod status;
