@@ -40,7 +40,8 @@ pub(super) struct RunWatch {
 /// The kubelet's way to giving a running parent the Secrets and ConfigMaps of a revision.
 pub(super) struct Refresh {
     pub(super) revision: RevisionId,
-    /// Since when the API has answered with that revision assigned. `None` once that is long enough.
+    /// Since when the API and the runtime have answered with that revision assigned. `None` once
+    /// that is long enough.
     pub(super) since: Option<Instant>,
     /// The pod had no sandbox yet, so it starts with them, whatever the clocks say.
     pub(super) is_from_start: bool,

@@ -19,6 +19,11 @@ pub(super) fn follow(
     observed: Observed<'_>,
     now: Now,
 ) {
+    if observed.runtime.is_none() {
+        // Without the runtime the kubelet syncs no pod, and so refreshes no mount.
+        let under_way = memory.refreshes.values_mut().filter_map(|refresh| refresh.since.as_mut());
+        under_way.for_each(|since| *since = now.instant);
+    }
     let Some(list) = observed.pods.filter(|list| list.covers(id)) else {
         return memory.refreshes.retain(|_, refresh| refresh.since.is_none());
     };

@@ -43,6 +43,21 @@ fn a_restart_proves_an_image_edited_in_place_and_no_other_edit() {
     }
 }
 
+#[test]
+fn time_without_the_runtime_refreshes_no_mount() {
+    for (has_runtime, verdict) in [(true, "proven"), (false, "unproven")] {
+        let mut scene = Scene::at_rest(ORDINARY);
+        scene.save('2');
+        scene.pod('a').saved.as_mut().unwrap().revision = Some(revision('2'));
+        scene.has_runtime = has_runtime;
+        scene.wait(150);
+        scene.has_runtime = true;
+        scene.start('a');
+        scene.prove('a');
+        assert_eq!(scene.verdict('2'), verdict);
+    }
+}
+
 /// A pod that is first seen running, with a Secret that was edited at `edited`.
 fn find_running(scene: &mut Scene, edited: k8s_openapi::jiff::Timestamp) {
     scene.create('a', '1').saved.as_mut().unwrap().data_changed = Some(edited);
