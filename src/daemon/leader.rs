@@ -17,8 +17,7 @@ use crate::api::{Api, Pods};
 use crate::bootkube::Adoption;
 use crate::cri::{self, Images, Runtime};
 use crate::plan::{
-    Action, Decision, DecisionKind, Now, Observed, Pace, Planner, Problem, Records, RuntimePod,
-    State,
+    Action, Decision, Now, Observed, Pace, Planner, Problem, Records, RuntimePod, State,
 };
 use crate::pod;
 use crate::report::{Pass, Reporter};
@@ -136,7 +135,7 @@ impl<'a> Leader<'a> {
         let plan = self.planner.plan(&mut self.records, observed, now);
 
         if plan.actions.iter().any(|(_, action)| *action == Action::Uninstall) {
-            reporter.uninstalled().await;
+            reporter.leave_node().await;
         }
         let mut outcome = self.store.apply(&plan.actions, &mut self.records);
         self.stop(std::mem::take(&mut outcome.stops)).await;
@@ -158,13 +157,11 @@ impl<'a> Leader<'a> {
             self.api.relist();
         }
 
-        decisions.extend(plan.decisions);
-        // An erasure that the disk refused is reported as a fault, and not as done.
-        decisions
-            .retain(|d| d.kind != DecisionKind::Erased || !self.records.contains_key(&d.workload));
+        decisions.extend(plan.decisions.into_iter().filter(|d| d.holds(&self.records)));
         reporter.report(&Pass {
             decisions: &decisions,
             faults: &outcome.faults,
+            has_uninstalled: outcome.uninstalled,
             records: &self.records,
             store: &self.store,
             api: &self.api,

@@ -125,7 +125,7 @@ async fn lead(
     loop {
         if lock.is_purge_announced() {
             tracing::info!("yielding to `purge`");
-            reporter.uninstalled().await;
+            reporter.leave_node().await;
             return Ok(Progress::Leading);
         }
         if leader.pass(reporter).await == Progress::Uninstalled {

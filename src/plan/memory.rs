@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use super::Now;
+use super::{Now, Problem};
 use crate::revision::RevisionId;
 
 pub(super) struct Memory {
@@ -25,6 +25,8 @@ pub(super) struct Memory {
     pub(super) bounces: u8,
     /// Only on the checkpointer's own workload.
     pub(super) uninstalling: bool,
+    /// Why the last plan's actions failed, or the last try at an erasure.
+    pub(super) fault: Option<Problem>,
 }
 
 /// One run of a pod's long-running containers.
@@ -84,6 +86,7 @@ impl Memory {
             checkpoint_lost: false,
             bounces: 0,
             uninstalling: false,
+            fault: None,
         }
     }
 

@@ -1,5 +1,5 @@
 //! Decides what to do: observations, stored state and the time give actions, each with its reason.
-//! No I/O, no clock. `docs/states.md` has the rules in prose, and `tests/simulation` tests them.
+//! No I/O, no clock. `docs/states.md` has the rules in prose.
 
 mod cast;
 mod choice;
@@ -51,7 +51,7 @@ pub(crate) enum Identity {
     Process,
 }
 
-/// Holds the timers. Losing them is harmless: every wait starts again.
+/// Holds the timers and what was lately seen. With a new leader every wait starts again.
 pub(crate) struct Planner {
     settings: Settings,
     memories: BTreeMap<WorkloadId, Memory>,
@@ -100,6 +100,13 @@ pub(crate) struct Decision {
     pub(crate) parent: ParentName,
     pub(crate) kind: DecisionKind,
     pub(crate) why: String,
+}
+
+impl Decision {
+    /// By the records after the plan was applied. An erasure that the disk refused is only a fault.
+    pub(crate) fn holds(&self, records: &Records) -> bool {
+        self.kind != DecisionKind::Erased || !records.contains_key(&self.workload)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,7 +4,7 @@ use super::cast::Health;
 use super::retiring::Departure;
 use super::trial::Crash;
 use super::turn::Turn;
-use super::{Action, DecisionKind, Identity, State};
+use super::{Action, DecisionKind, Identity, Reach, State};
 
 impl Turn<'_> {
     pub(super) fn keep_own_copy(&mut self) {
@@ -58,16 +58,20 @@ impl Turn<'_> {
     fn leave(&mut self) -> bool {
         let is_paused = self.observed.disk.orders.pause.is_some();
         let may_leave = !self.node.has_essential && !is_paused && self.observed.runtime.is_some();
+        let stays_retired = self.record.state == State::Retiring
+            && self.observed.api != Reach::Away
+            && !self.is_static_copy();
         let Some(departure) = self.departure().filter(|_| may_leave) else {
-            // A list that is only being fetched again does not restart the grace period.
-            if self.pod_list().is_some() || !may_leave {
-                self.wait_while(false);
-            }
             self.memory.uninstalling &= self.pod_list().is_none();
+            // A list that is only being fetched again does not restart the grace period.
+            if self.pod_list().is_none() && may_leave {
+                return stays_retired;
+            }
+            self.wait_while(false);
             return false;
         };
         if !self.is_confirmed_gone() {
-            return false;
+            return stays_retired;
         }
         if departure == Departure::OptedOut {
             return self.retire_static_copy();
@@ -83,7 +87,7 @@ impl Turn<'_> {
 
     /// The DaemonSet's copy still runs, but no longer asks to be checkpointed.
     fn retire_static_copy(&mut self) -> bool {
-        if matches!(self.node.settings.identity, Identity::StaticCopy(_)) {
+        if self.is_static_copy() {
             return false;
         }
         self.record.state = State::Retiring;
@@ -92,5 +96,9 @@ impl Turn<'_> {
             self.note(DecisionKind::Erased, Departure::OptedOut.describe());
         }
         true
+    }
+
+    fn is_static_copy(&self) -> bool {
+        matches!(self.node.settings.identity, Identity::StaticCopy(_))
     }
 }

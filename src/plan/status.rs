@@ -14,6 +14,10 @@ impl Turn<'_> {
         let assigned = self.record.assigned().map(|standing| standing.id.clone());
         let last_known_good = self.record.last_known_good().cloned();
         let serving = self.serving();
+        // An erasure is tried once a grace period, and its fault must show in between.
+        let is_leaving = self.record.state == State::Retiring || self.memory.uninstalling;
+        let earlier = self.memory.fault.take().filter(|_| is_leaving);
+        self.memory.fault = self.observed.faults.get(self.id).cloned().or(earlier);
         let error = self.passing_fault().or_else(|| self.order()).or_else(|| self.standing_error());
 
         let status = &mut self.record.status;
@@ -55,7 +59,7 @@ impl Turn<'_> {
         let parents = self.record.parents.values();
         let asking = parents.filter(|p| p.standing != ParentStanding::Terminating && !p.opted_out);
         let unsaved = asking.max_by_key(|parent| parent.created).and_then(|p| p.fault.as_ref());
-        if let Some(fault) = self.observed.faults.get(self.id).or(unsaved) {
+        if let Some(fault) = self.memory.fault.as_ref().or(unsaved) {
             return Some(fault.clone());
         }
         let newest = self.record.assigned().map(|standing| &standing.id);

@@ -53,6 +53,7 @@ pub(crate) struct Pass<'a> {
     pub(crate) store: &'a Store,
     pub(crate) api: &'a Api,
     pub(crate) has_pod_list: bool,
+    pub(crate) has_uninstalled: bool,
     /// `Err` says why the runtime did not answer.
     pub(crate) runtime: Result<&'a [RuntimePod], &'a str>,
     pub(crate) images: &'a BTreeMap<String, bool>,
@@ -64,7 +65,6 @@ pub(crate) struct Reporter {
     events: Events,
     /// Only while this copy leads.
     publisher: Option<Publisher>,
-    has_uninstalled: bool,
     /// With when they were read, and from which revisions.
     credentials: (Credentials, Option<(Instant, Revisions)>),
     board: Rc<RefCell<Board>>,
@@ -79,7 +79,6 @@ impl Reporter {
             log: log::Log::default(),
             events: Events::start(&config.node_name),
             publisher: None,
-            has_uninstalled: false,
             credentials: Default::default(),
             _server: listen.map(|address| Task::spawn(server::serve(address, board.clone()))),
             board,
@@ -88,7 +87,7 @@ impl Reporter {
 
     /// A copy that waits for the lock is healthy, and leaves the Node to the leader.
     pub(crate) fn waiting(&mut self) {
-        (self.publisher, self.has_uninstalled) = (None, false);
+        self.publisher = None;
         self.events.carry_on_alone();
         self.board.borrow_mut().phase = Phase::Waiting;
     }
@@ -104,7 +103,7 @@ impl Reporter {
         let status = self.status(pass);
         match &self.publisher {
             Some(publisher) => publisher.set(&status),
-            None if self.has_uninstalled => {}
+            None if pass.has_uninstalled => {}
             None => self.publisher = Some(Publisher::start(status.clone(), session)),
         }
 
@@ -146,11 +145,8 @@ impl Reporter {
     }
 
     /// Takes our status off the Node. This must come before the static copy's manifest is
-    /// withdrawn, because the kubelet then kills it.
-    pub(crate) async fn uninstalled(&mut self) {
-        if std::mem::replace(&mut self.has_uninstalled, true) {
-            return;
-        }
+    /// withdrawn, because the kubelet then kills it. If the uninstall fails, the status returns.
+    pub(crate) async fn leave_node(&mut self) {
         self.publisher = None;
         let farewell = async {
             let client = self.events.client().ok_or("the API does not answer".to_owned())?;

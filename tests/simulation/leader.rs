@@ -10,8 +10,8 @@ use super::kubelet::MANIFESTS;
 use super::workloads::{App, Behaviour, Key, ROLE_LABEL};
 use super::world::World;
 use crate::plan::{
-    ApiPod, Identity, Observed, Pace, Plan, Planner, PodList, Problem, Reach, Records, Saved,
-    Settings,
+    ApiPod, Identity, Observed, Pace, Plan, Planner, PodList, Problem, Reach, Record, Records,
+    Saved, Settings,
 };
 use crate::revision::RevisionId;
 use crate::store::{Layout, MemoryDisk, Outcome, Store};
@@ -129,17 +129,24 @@ impl Leader {
         self.planner.plan(&mut self.records, observed, clock.for_plan())
     }
 
-    /// Returns whether there is reason to plan again at once.
+    pub(super) fn record(&self, app: App) -> Option<&Record> {
+        self.records.iter().find_map(|(id, record)| (App::of(id) == app).then_some(record))
+    }
+
+    pub(super) fn has_proven(&self, app: App) -> bool {
+        self.record(app).is_some_and(|record| record.revisions.iter().any(|r| r.proven))
+    }
+
+    /// Returns whether the plan has asked for a new list or probe, whose answer will wake it.
     pub(super) fn apply(&mut self, plan: Plan) -> (Outcome, bool) {
         let mut outcome = self.store.apply(&plan.actions, &mut self.records);
         self.store.commit_all(&self.records, &mut outcome);
         self.faults.clone_from(&outcome.faults);
-        let is_busy = !plan.decisions.is_empty()
-            || (plan.relist && !self.relist)
-            || plan.probes.keys().any(|id| !self.probed.contains(id));
+        let has_asked =
+            (plan.relist && !self.relist) || plan.probes.keys().any(|id| !self.probed.contains(id));
         (self.pace, self.relist) = (plan.pace, plan.relist);
         self.probed = plan.probes.into_keys().collect();
-        (outcome, is_busy)
+        (outcome, has_asked)
     }
 
     fn watch(&mut self, world: &World, api: Reach) {

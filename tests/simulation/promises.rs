@@ -4,12 +4,12 @@ use std::path::Path;
 
 use super::clock::{SECOND, Time};
 use super::kubelet::MANIFESTS;
-use super::leader::{GRACE, Leader};
+use super::leader::{GRACE, Leader, layout};
 use super::workloads::App;
 use super::world::World;
-use crate::plan::{Action, Origin, Plan, State};
+use crate::plan::{Action, Origin, Plan, Standing, State};
 use crate::revision::Access;
-use crate::store::{Disk, MemoryDisk};
+use crate::store::{Disk, MemoryDisk, Store};
 use crate::workload::WorkloadId;
 
 const OTHER_PEOPLES_FILES: [&str; 2] = [".editor.swp", "etcd.yaml"];
@@ -39,13 +39,19 @@ impl Witness {
         Self::default()
     }
 
-    pub(super) fn before_acting(&mut self, world: &World, leader: &Leader, plan: &Plan) {
+    pub(super) fn before_acting(
+        &mut self,
+        world: &World,
+        leader: &Leader,
+        had_way_back: [bool; 4],
+        plan: &Plan,
+    ) {
         if !world.api_answers() {
             self.api_last_away = world.clock.now;
         }
         for (id, action) in &plan.actions {
             match action {
-                Action::Erase => self.check_erasure(world, leader, id),
+                Action::Erase => self.check_erasure(world, id),
                 Action::Uninstall => {
                     assert_eq!(leader.records.len(), 1, "promise 4: an early uninstall");
                 }
@@ -59,15 +65,12 @@ impl Witness {
         }
         for (id, record) in &leader.records {
             assert!(record.revisions.len() <= 5, "{id} keeps too many revisions");
+            let app = App::of(id);
+            let has_lost = had_way_back[app as usize] && !leader.has_proven(app);
+            assert!(!has_lost, "promise 4: {id} has lost its way back");
             let stored = leader.store.records().get(id);
-            let Some(earlier) = stored.filter(|earlier| earlier.revisions != record.revisions)
-            else {
-                continue;
-            };
-            let mut proven = record.revisions.iter().filter(|standing| standing.proven).peekable();
-            let had_one = earlier.revisions.iter().any(|standing| standing.proven);
-            assert!(proven.peek().is_some() || !had_one, "promise 4: {id} has lost its way back");
-            let is_new = |standing: &&crate::plan::Standing| !earlier.is_good(&standing.id);
+            let proven = record.revisions.iter().filter(|standing| standing.is_good());
+            let is_new = |standing: &&Standing| !stored.is_some_and(|r| r.is_good(&standing.id));
             for standing in proven.filter(is_new).filter(|_| !world.cut_is_armed) {
                 assert!(
                     leader.is_truly_good(id, &standing.id),
@@ -77,15 +80,17 @@ impl Witness {
         }
     }
 
-    fn check_erasure(&self, world: &World, leader: &Leader, id: &WorkloadId) {
+    fn check_erasure(&self, world: &World, id: &WorkloadId) {
         let (app, now, cluster) = (App::of(id), world.clock.now, &world.cluster);
         let set = cluster.set(app);
         let is_uninstalling = !cluster.set(App::Checkpointer).exists;
         let is_absent = cluster.pod(app).is_none_or(|pod| !pod.annotated);
-        let is_unpivoted = leader.store.on_disk().orders.unpivoted.contains(id);
-        let was_an_act = !set.annotated || !cluster.is_master || is_unpivoted;
-        let may_go =
-            if app == App::Agent { is_absent || is_uninstalling } else { is_absent && was_an_act };
+        let was_an_act = || !set.annotated || !cluster.is_master || is_unpivoted(world, id);
+        let may_go = if app == App::Agent {
+            is_absent || is_uninstalling
+        } else {
+            is_absent && was_an_act()
+        };
         assert!(may_go, "promise 2: {id} is erased, and is not gone for good");
         let since = self.api_last_away.max(self.checkpoint_last_ran[app as usize]);
         assert!(
@@ -147,6 +152,11 @@ impl Witness {
             "promise 5: {app:?}'s checkpoint stays beside a healthy parent"
         );
     }
+}
+
+fn is_unpivoted(world: &World, id: &WorkloadId) -> bool {
+    let store = Store::open_on(world.disk.clone(), layout());
+    store.is_ok_and(|store| store.on_disk().orders.unpivoted.contains(id))
 }
 
 fn check_stop(world: &World, leader: &Leader, id: &WorkloadId, container: &str) {

@@ -114,8 +114,7 @@ impl World {
     }
 
     pub(super) fn record(&self, app: App) -> Option<&Record> {
-        let mut records = self.leader.as_ref()?.records.iter();
-        records.find_map(|(id, record)| (App::of(id) == app).then_some(record))
+        self.leader.as_ref()?.record(app)
     }
 
     pub(super) fn static_pods(&self, app: App) -> impl Iterator<Item = &StaticPod> + Clone {
@@ -264,13 +263,17 @@ impl World {
 
     fn pass(&mut self) {
         let (Some(mut leader), now) = (self.leader.take(), self.clock.now) else { return };
-        let plan = leader.plan(self);
+        let had_way_back = App::ALL.map(|app| leader.has_proven(app));
+        let mut plan = leader.plan(self);
         let mut witness = std::mem::take(&mut self.witness);
-        witness.before_acting(self, &leader, &plan);
+        witness.before_acting(self, &leader, had_way_back, &plan);
         self.witness = witness;
-        self.decisions.extend(plan.decisions.iter().map(|decision| (now, decision.clone())));
 
-        let (outcome, is_busy) = leader.apply(plan);
+        let decisions = std::mem::take(&mut plan.decisions);
+        let (outcome, has_asked) = leader.apply(plan);
+        let is_busy = has_asked || !decisions.is_empty();
+        let decisions = decisions.into_iter().filter(|decision| decision.holds(&leader.records));
+        self.decisions.extend(decisions.map(|decision| (now, decision)));
         for (container, grace) in
             outcome.stops.iter().filter(|_| self.clock.has_reached(self.outages.runtime))
         {

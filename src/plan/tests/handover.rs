@@ -184,7 +184,7 @@ fn where_the_way_back_has_failed_too_only_an_essential_workload_falls_back_to_it
 }
 
 #[test]
-fn a_proven_parent_that_does_not_serve_is_left_alone_unless_a_checkpoint_has_served() {
+fn a_proven_parent_that_does_not_serve_is_left_alone_while_no_checkpoint_has_served() {
     let mut scene = Scene::at_rest(SCHEDULER);
     scene.roll_out('b', '2');
     scene.prove('b');

@@ -113,7 +113,7 @@ fn an_uninstall_that_the_disk_refused_waits_afresh() {
     scene.wait(PERIOD + 1);
     scene.is_writable = true;
     scene.wait(PERIOD - 2);
-    assert_eq!(scene.state(), "standingIn");
+    assert_eq!((scene.state(), scene.reason()), ("standingIn", Some("StoreFailed")));
     scene.wait(3);
     assert_eq!(scene.state(), "erased");
 }
@@ -126,4 +126,39 @@ fn a_static_copy_is_erased_only_once_it_has_stopped() {
     assert_eq!(scene.state(), "retiring");
     scene.exit('1', 0);
     assert_eq!(scene.state(), "erased");
+}
+
+/// The disk has refused to erase the static copy, which has stopped.
+fn refused_erasure() -> Scene {
+    let mut scene = own();
+    scene.pod('a').opts_in = false;
+    scene.wait(PERIOD + 1);
+    scene.is_writable = false;
+    scene.exit('1', 0);
+    scene.is_writable = true;
+    scene
+}
+
+#[test]
+fn a_refused_erasure_shows_until_the_next_try_and_the_static_copy_stays_stopped() {
+    let mut scene = refused_erasure();
+    scene.has_list = false;
+    scene.wait(5);
+    scene.has_list = true;
+    scene.wait(PERIOD - 6);
+    assert_eq!((scene.state(), scene.reason()), ("retiring", Some("StoreFailed")));
+    scene.wait(7);
+    assert_eq!((scene.state(), scene.count(DecisionKind::Activated)), ("erased", 1));
+}
+
+#[test]
+fn a_retired_static_copy_returns_with_its_annotation_or_when_the_api_goes() {
+    let changes: [fn(&mut Scene); 2] =
+        [|scene| scene.pod('a').opts_in = true, |scene| scene.api = Reach::Away];
+    for change in changes {
+        let mut scene = refused_erasure();
+        change(&mut scene);
+        scene.wait(1);
+        assert_eq!((scene.state(), scene.reason()), ("standingIn", None));
+    }
 }

@@ -39,6 +39,7 @@ pub(super) struct Scene {
     /// The last plan, with the actions and decisions of all the earlier ones.
     pub(super) plan: Plan,
     planner: Planner,
+    faults: BTreeMap<WorkloadId, Problem>,
     /// The containers whose probes would pass.
     ready: BTreeSet<String>,
 }
@@ -78,6 +79,7 @@ impl Scene {
             records: Records::new(),
             plan: Plan::default(),
             planner: planner(),
+            faults: BTreeMap::new(),
             ready: BTreeSet::new(),
         }
     }
@@ -257,11 +259,16 @@ impl Scene {
             api: self.api,
             pods: self.has_list.then_some(&self.list),
             node_labels: None,
-            faults: &BTreeMap::new(),
+            faults: &self.faults,
         };
         let mut plan = self.planner.plan(&mut self.records, observed, self.now);
-        if self.is_writable {
-            plan.actions.iter().for_each(|(_, action)| self.perform(action));
+        self.faults.clear();
+        for (id, action) in &plan.actions {
+            if self.is_writable {
+                self.perform(action);
+            } else {
+                self.faults.insert(id.clone(), Reason::StoreFailed.because(""));
+            }
         }
         plan.actions.splice(..0, self.plan.actions.drain(..));
         plan.decisions.splice(..0, self.plan.decisions.drain(..));

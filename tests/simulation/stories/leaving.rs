@@ -180,9 +180,10 @@ fn an_erasure_that_the_disk_refused_is_not_retried_on_the_same_list() {
     world.inject(Fault::HoldBackReplacement(Agent, 2 * GRACE - 5 * SECOND));
     world.inject(Fault::DeletePod(Agent));
     world.until_state(Agent, "retiring");
+    world.run_for(5 * SECOND);
     world.inject(Fault::ReadOnlyDisk(2 * GRACE));
-    world.run_until(MINUTE, "the first try", |world| world.count(Agent, Erased) == 1);
+    world.run_until(MINUTE, "the first try", |world| world.reason(Agent) == Some("StoreFailed"));
     world.inject(Fault::SilentWatch(10 * MINUTE));
     world.run_for(5 * GRACE);
-    assert_eq!((world.state(Agent), world.count(Agent, Erased)), ("standby", 1));
+    assert_eq!((world.state(Agent), world.count(Agent, Erased)), ("standby", 0));
 }
