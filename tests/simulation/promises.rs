@@ -19,13 +19,13 @@ const LONGEST_OVERLAP: Time = 70 * SECOND;
 #[derive(Default)]
 pub(super) struct Witness {
     pub(super) api_away_for: Time,
-    pub(super) manifest_changes: u32,
     last_step: Time,
     api_is_away: bool,
     /// As far as a leader could know.
     api_last_away: Time,
-    manifests: Vec<Origin>,
-    /// These two are by [`App`].
+    /// These four are by [`App`].
+    pub(super) manifest_changes: [u32; 4],
+    manifests: [Vec<Origin>; 4],
     checkpoint_last_ran: [Time; 4],
     overlap_since: [Option<Time>; 4],
 }
@@ -104,25 +104,29 @@ impl Witness {
         self.api_away_for += if self.api_is_away { now - self.last_step } else { 0 };
         (self.last_step, self.api_is_away) = (now, !world.api_answers());
 
-        let manifests = App::ALL.into_iter().flat_map(|app| world.static_pods(app));
-        if !manifests.clone().map(|pod| &pod.spec.origin).eq(&self.manifests) {
-            self.manifests = manifests.clone().map(|pod| pod.spec.origin.clone()).collect();
-            self.manifest_changes += 1;
-            let leaks = |bytes: &[u8]| String::from_utf8_lossy(bytes).contains("secret_version");
-            assert!(
-                !manifests.clone().any(|pod| leaks(&pod.bytes)),
-                "promise 6: a Secret is in a manifest"
-            );
-            let files = world.disk.tree(Path::new(MANIFESTS));
-            let is_there = |name: &&str| files.contains_key(&Path::new(MANIFESTS).join(name));
-            assert!(
-                OTHER_PEOPLES_FILES.iter().all(is_there),
-                "promise 7: someone else's file is gone"
-            );
+        for app in App::ALL {
+            self.watch_manifests(world, app);
         }
         for app in [App::Apiserver, App::Scheduler, App::Agent] {
             self.watch_overlap(world, app);
         }
+    }
+
+    fn watch_manifests(&mut self, world: &World, app: App) {
+        let origins = world.static_pods(app).map(|pod| &pod.spec.origin);
+        if origins.clone().eq(&self.manifests[app as usize]) {
+            return;
+        }
+        self.manifests[app as usize] = origins.cloned().collect();
+        self.manifest_changes[app as usize] += 1;
+        let leaks = |bytes: &[u8]| String::from_utf8_lossy(bytes).contains("secret_version");
+        assert!(
+            !world.static_pods(app).any(|pod| leaks(&pod.bytes)),
+            "promise 6: a Secret is in a manifest"
+        );
+        let files = world.disk.tree(Path::new(MANIFESTS));
+        let is_there = |name: &&str| files.contains_key(&Path::new(MANIFESTS).join(name));
+        assert!(OTHER_PEOPLES_FILES.iter().all(is_there), "promise 7: someone else's file is gone");
     }
 
     fn watch_overlap(&mut self, world: &World, app: App) {

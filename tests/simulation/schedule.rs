@@ -84,7 +84,8 @@ impl Schedule {
         let comes_to_rest = (0..5).any(|_| {
             let changes = world.witness.manifest_changes;
             world.run_for(LONGER_THAN_A_RETRY);
-            world.witness.manifest_changes == changes
+            let rests = |app| world.witness.manifest_changes[app as usize] == changes[app as usize];
+            App::ALL.into_iter().all(|app| rests(app) || world.goes_round_bad_revisions(app))
         });
         assert!(comes_to_rest, "the manifests flap");
         // A failed parent on a shared port takes connections at each restart, until it is killed.
@@ -230,6 +231,16 @@ impl World {
         let set = self.cluster.edit(app);
         (set.key, set.key_changed) =
             (Key { secret_version: set.key.secret_version + 1, ruined }, changed);
+    }
+
+    /// With no revision that works, the design has a workload try each in turn, for ever.
+    fn goes_round_bad_revisions(&self, app: App) -> bool {
+        let Some((leader, record)) = self.leader.as_ref().zip(self.record(app)) else {
+            return false;
+        };
+        let id = self.cluster.set(app).template.workload();
+        record.revisions.len() > 1
+            && !record.revisions.iter().any(|r| leader.is_truly_good(&id, &r.id))
     }
 
     /// Outages run their course.

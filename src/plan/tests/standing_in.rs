@@ -149,3 +149,17 @@ fn the_static_copy_keeps_one_name_and_leaves_a_revision_that_can_no_longer_run()
     scene.pass();
     assert_eq!(scene.active(), Some('1'));
 }
+
+#[test]
+fn revisions_of_which_none_serves_are_gone_round_a_timeout_each() {
+    let mut scene = Scene::empty(SCHEDULER);
+    scene.roll_out('a', '1');
+    scene.roll_out('b', '2');
+    scene.lose_parent();
+    let turns = (0..4).map(|_| {
+        let active = scene.active().unwrap();
+        scene.wait(PERIOD + 1);
+        active
+    });
+    assert_eq!(turns.collect::<String>(), "2121");
+}
