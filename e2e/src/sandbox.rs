@@ -4,6 +4,7 @@
 //! with them. That leaves only cgroups and one folder to remove.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -56,7 +57,7 @@ impl Launcher {
             signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
         }
         let now = SystemTime::UNIX_EPOCH.elapsed()?.as_secs();
-        let folder = Path::new(RUNS).join(format!("{now}-{}", std::process::id()));
+        let folder = runs()?.join(format!("{now}-{}", std::process::id()));
         let mut launcher = Self { folder, options: options.clone(), interrupted };
 
         // Copies, so that a build during the run changes nothing.
@@ -137,6 +138,18 @@ impl Drop for Launcher {
         let _ = fs::remove_dir_all(self.folder.join("bin"));
         let _ = fs::remove_dir(&self.folder);
     }
+}
+
+/// Anyone may make this folder first, and root runs programs from it.
+fn runs() -> Result<&'static Path> {
+    fs::create_dir_all(RUNS)?;
+    let found = fs::symlink_metadata(RUNS)?;
+    let others_may_write = found.mode() & 0o002 != 0;
+    ensure!(
+        found.is_dir() && found.uid() == 0 && !others_may_write,
+        "{RUNS} is not a folder of root's alone: remove it"
+    );
+    Ok(Path::new(RUNS))
 }
 
 /// The view from inside.

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::{Child, Stdio};
 use std::sync::{MutexGuard, PoisonError};
@@ -75,6 +76,9 @@ impl Node {
         let Machine { mut launcher, init } = self.machine().take().context("the node is off")?;
         let init = Pid::from_raw(init.try_into()?).context("no PID")?;
         let disk = File::open(self.disk())?;
+        // The request stops whichever file system holds the folder.
+        let around = fs::metadata(self.disk().join(".."))?;
+        ensure!(disk.metadata()?.dev() != around.dev(), "{} has no disk mounted", self.name);
         // SAFETY: this request reads one u32, and the setter gives it one.
         #[expect(unsafe_code, reason = "no safe wrapper has this request")]
         unsafe {
