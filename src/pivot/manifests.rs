@@ -15,6 +15,10 @@ use crate::{input, keys, pod};
 
 const PRIVATE_FOLDER: Access = Access::mode(0o700);
 
+const UNFINISHED: &str = "unfinished";
+const BACKUP: &str = "backup";
+const FILES: &str = "files";
+
 #[derive(Clone)]
 pub(super) struct StaticPod {
     pub(super) component: Component,
@@ -46,7 +50,13 @@ impl Folders {
             Err(TryLockError::WouldBlock) => bail!("another pivot or unpivot runs on this node"),
             locked => locked.with_context(|| format!("cannot lock {}", manifests.display()))?,
         }
-        let disk = Box::new(HostDisk { store: layout.store.clone() });
+        let disk: Box<dyn Disk> = Box::new(HostDisk { store: layout.store.clone() });
+        if !options.dry_run {
+            // What a killed run was writing or removing may hold Secrets.
+            for folder in ["", UNFINISHED, BACKUP, FILES] {
+                disk.clear_temporaries(&root.join(folder))?;
+            }
+        }
         Ok(Self { disk, manifests, root, _lock: lock })
     }
 
@@ -56,7 +66,7 @@ impl Folders {
 
     /// Those that were moved out, and whose successor has not been seen to serve.
     pub(super) fn unfinished(&self) -> Result<Vec<StaticPod>> {
-        self.read(&self.root.join("unfinished"))
+        self.read(&self.root.join(UNFINISHED))
     }
 
     /// As the kubelet does, this reads every file that has no leading dot.
@@ -98,17 +108,17 @@ impl Folders {
     }
 
     pub(super) fn backup_path(&self, file: &str) -> PathBuf {
-        self.root.join("backup").join(file)
+        self.root.join(BACKUP).join(file)
     }
 
     pub(super) fn files_path(&self, name: &str) -> PathBuf {
-        self.root.join("files").join(name)
+        self.root.join(FILES).join(name)
     }
 
     /// Makes the copy that lets the manifest go.
     pub(super) fn begin_move(&self, manifest: &StaticPod) -> Result<()> {
         self.end_move(manifest.component)?;
-        self.keep(&self.root.join("unfinished").join(&manifest.file), manifest)
+        self.keep(&self.root.join(UNFINISHED).join(&manifest.file), manifest)
     }
 
     pub(super) fn back_up(&self, manifest: &StaticPod) -> Result<()> {
@@ -117,7 +127,7 @@ impl Folders {
 
     pub(super) fn end_move(&self, component: Component) -> Result<()> {
         let copy = self.unfinished()?.into_iter().find(|copy| copy.component == component);
-        copy.map_or(Ok(()), |copy| self.disk.discard(&self.root.join("unfinished").join(copy.file)))
+        copy.map_or(Ok(()), |copy| self.disk.discard(&self.root.join(UNFINISHED).join(copy.file)))
     }
 
     /// Marks a manifest as written by `unpivot`, so that a second run may take it back too.

@@ -72,7 +72,7 @@ impl dyn Disk + '_ {
     }
 
     /// Clears what an interrupted change left in a folder.
-    pub(super) fn clear_temporaries(&self, folder: &Path) -> Result<()> {
+    pub(crate) fn clear_temporaries(&self, folder: &Path) -> Result<()> {
         for name in self.names(folder)?.iter().filter(|name| is_temporary(name)) {
             let path = folder.join(name);
             self.clear(&path).with_context(|| format!("cannot remove {}", path.display()))?;

@@ -4,11 +4,14 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::cluster::Master;
+use super::manifests::Folders;
 use super::workloads::{self, Workload};
-use super::{address, daemon_set, diff, static_pod};
+use super::{Options, address, daemon_set, diff, static_pod};
 use crate::convert::{self, Context, Lookup};
+use crate::cri;
 use crate::input::{self, template};
 use crate::revision::Snapshot;
+use crate::store::Layout;
 use crate::workload::Component;
 
 const APISERVER: &str = include_str!("kube-apiserver.yaml");
@@ -210,4 +213,31 @@ fn of_two_workloads_the_one_with_a_pod_here_is_used() {
     let found = find(&[all[1].pod.clone()]).unwrap().unwrap();
     assert!(found.id.name == "theirs" && !found.is_made_by_pivot());
     assert!(Workload::find(&all, Component::Scheduler, &[]).unwrap().is_none());
+}
+
+#[test]
+fn what_a_killed_run_left_half_done_is_cleared_except_by_a_dry_run() {
+    let host = tempfile::tempdir().unwrap();
+    let path = |name: &str| host.path().join(name);
+    let folders = ["pivot", "pivot/unfinished", "pivot/backup", "pivot/files"].map(path);
+    let leftovers = folders.clone().map(|folder| folder.join(".pod-checkpointer-tmp-0123456789"));
+    for folder in leftovers.iter().chain([&path("manifests")]) {
+        std::fs::create_dir_all(folder).unwrap();
+    }
+    let unfinished = path("pivot/unfinished/kube-apiserver.yaml");
+    std::fs::write(&unfinished, APISERVER).unwrap();
+    for dry_run in [true, false] {
+        Folders::open(&Options {
+            kubeconfig: path("kubeconfig"),
+            node_name: None,
+            layout: Layout { store: path("store"), manifests: path("manifests") },
+            pivot_path: path("pivot"),
+            runtime: cri::Endpoints { runtime: None, images: None, timeout: Duration::ZERO },
+            timeout: Duration::ZERO,
+            dry_run,
+        })
+        .unwrap();
+        assert_eq!(leftovers.each_ref().map(|leftover| leftover.exists()), [dry_run; 4]);
+        assert!(unfinished.exists() && folders.iter().all(|folder| folder.exists()));
+    }
 }
