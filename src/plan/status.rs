@@ -18,7 +18,8 @@ impl Turn<'_> {
         let is_leaving = self.record.state == State::Retiring || self.memory.uninstalling;
         let earlier = self.memory.fault.take().filter(|_| is_leaving);
         self.memory.fault = self.observed.faults.get(self.id).cloned().or(earlier);
-        let error = self.passing_fault().or_else(|| self.order()).or_else(|| self.standing_error());
+        let fault = self.passing_fault(serving.1.as_ref());
+        let error = fault.or_else(|| self.order()).or_else(|| self.standing_error());
 
         let status = &mut self.record.status;
         let since = &mut status.since;
@@ -55,7 +56,7 @@ impl Turn<'_> {
         }
     }
 
-    fn passing_fault(&self) -> Option<Problem> {
+    fn passing_fault(&self, serving: Option<&RevisionId>) -> Option<Problem> {
         let parents = self.record.parents.values();
         let asking = parents.filter(|p| p.standing != ParentStanding::Terminating && !p.opted_out);
         let unsaved = asking.max_by_key(|parent| parent.created).and_then(|p| p.fault.as_ref());
@@ -63,7 +64,9 @@ impl Turn<'_> {
             return Some(fault.clone());
         }
         let newest = self.record.assigned().map(|standing| &standing.id);
-        self.record.ways_back().take(1).chain(newest).find_map(|revision| {
+        // An older revision that was never proven is no loss while the newest serves.
+        let matters = |id: &&RevisionId| self.record.is_good(id) || serving != newest;
+        self.record.ways_back().take(1).filter(matters).chain(newest).find_map(|revision| {
             if !self.is_whole(revision) {
                 return Some(Reason::RevisionDamaged.because(format!(
                     "Revision {revision} is damaged on disk and will be skipped. Check the disk; \

@@ -63,3 +63,18 @@ fn a_token_is_dead_once_its_pod_is_deleted() {
     scene.pass();
     assert_eq!(scene.reason(), Some("TokenDead"));
 }
+
+#[test]
+fn an_unproven_way_back_with_no_image_shows_unless_the_newest_serves() {
+    let mut scene = Scene::empty(ORDINARY);
+    scene.images.insert("v1".to_owned(), false);
+    scene.create('a', '1');
+    scene.pass();
+    assert_eq!(scene.reason(), Some("ImageMissing"));
+    scene.roll_out('b', '2');
+    scene.become_ready('b');
+    scene.pass();
+    assert_eq!((scene.kept().as_str(), scene.reason()), ("12", None));
+    scene.crash('b');
+    assert_eq!(scene.reason(), Some("ImageMissing"));
+}
