@@ -113,6 +113,21 @@ fn a_saved_parent_is_stepped_aside_for_though_the_list_has_gone() {
 }
 
 #[test]
+fn a_false_start_is_not_held_against_the_next_parent() {
+    let mut scene = Scene::standing_in(SCHEDULER);
+    for parent in ['b', 'c'] {
+        scene.list.pods.clear();
+        scene.create(parent, '1');
+        scene.sandbox(parent);
+        scene.pass();
+        assert_eq!(scene.state(), "handingOver");
+        scene.wait(PERIOD / 2);
+        assert_eq!(scene.state(), "standingIn");
+        scene.runtime.retain(|pod| pod.uid != parent.to_string());
+    }
+}
+
+#[test]
 fn a_parent_that_has_ended_for_good_is_not_stepped_aside_for() {
     let mut scene = Scene::standing_in(SCHEDULER);
     scene.create('b', '2').terminal = true;

@@ -128,6 +128,15 @@ fn a_static_copy_is_erased_only_once_it_has_stopped() {
     assert_eq!(scene.state(), "erased");
 }
 
+#[test]
+fn a_static_copy_that_leads_does_not_retire_itself() {
+    let mut scene = own();
+    scene.let_the_static_copy_lead();
+    scene.pod('a').opts_in = false;
+    scene.wait(2 * PERIOD);
+    assert_eq!(scene.state(), "standingIn");
+}
+
 /// The disk has refused to erase the static copy, which has stopped.
 fn refused_erasure() -> Scene {
     let mut scene = own();

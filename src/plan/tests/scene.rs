@@ -48,13 +48,13 @@ pub(super) fn revision(digit: char) -> RevisionId {
     digit.to_string().repeat(10).try_into().unwrap()
 }
 
-fn planner() -> Planner {
+fn planner(identity: Identity) -> Planner {
     let period = Duration::from_secs(PERIOD.into());
     Planner::new(Settings {
         grace_period: period,
         trial_period: period,
         handover_timeout: period,
-        identity: Identity::Process,
+        identity,
     })
 }
 
@@ -78,7 +78,7 @@ impl Scene {
             now,
             records: Records::new(),
             plan: Plan::default(),
-            planner: planner(),
+            planner: planner(Identity::Process),
             faults: BTreeMap::new(),
             ready: BTreeSet::new(),
         }
@@ -237,7 +237,11 @@ impl Scene {
     }
 
     pub(super) fn change_leader(&mut self) {
-        (self.planner, self.plan.probes) = (planner(), BTreeMap::new());
+        (self.planner, self.plan.probes) = (planner(Identity::Process), BTreeMap::new());
+    }
+
+    pub(super) fn let_the_static_copy_lead(&mut self) {
+        self.planner = planner(Identity::StaticCopy(self.id.clone()));
     }
 
     pub(super) fn wait(&mut self, seconds: u32) {
