@@ -74,7 +74,9 @@ impl<'a> Turn<'a> {
         }
         if let (Some(HoldUp::BackOff(delay)), Some(loss)) = (parent.hold_up, tries.last_loss) {
             let is_due = self.now.instant - loss + FORETOLD_LEAD >= *delay;
-            if is_due && tries.lost_races >= races_to_lose && !tries.foretold {
+            // A checkpoint that does not serve loses nothing by going early.
+            let is_worth_it = tries.lost_races >= races_to_lose || self.memory.stint.struggling;
+            if is_due && is_worth_it && !tries.foretold {
                 self.memory.stint.tries.foretold = true;
                 return Some("is about to leave its back-off");
             }

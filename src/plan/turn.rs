@@ -15,7 +15,7 @@ use crate::revision::RevisionId;
 use crate::workload::{Role, WorkloadId};
 
 /// SIGTERM frees a starved checkpoint's port sooner than a kill, which first unmaps all its memory.
-const APISERVER_GRACE: Duration = Duration::from_secs(1);
+const SHORT_GRACE: Duration = Duration::from_secs(1);
 
 /// What is the same for every workload.
 pub(super) struct Node<'a> {
@@ -164,8 +164,12 @@ impl<'a> Turn<'a> {
     /// Returns whether there was anything new to stop.
     pub(super) fn stop(&mut self, copy: &Copy<'_>, grace: Duration) -> bool {
         // An apiserver that drains keeps its clients from the one that replaces it.
-        let grace =
-            if self.record.role.is_apiserver() { grace.min(APISERVER_GRACE) } else { grace };
+        let is_apiserver = self.record.role.is_apiserver();
+        // A checkpoint that hangs would keep the port through every try of its parent's.
+        let blocks_parent = self.record.state == State::HandingOver
+            && self.memory.stint.struggling
+            && copy.shape.host_network;
+        let grace = if is_apiserver || blocks_parent { grace.min(SHORT_GRACE) } else { grace };
         let mut is_news = false;
         for container in copy.pod.iter().flat_map(|pod| pod.running()) {
             is_news |= self.memory.explained.get_or_insert_default().insert(container.id.clone());

@@ -78,6 +78,21 @@ fn the_end_of_a_back_off_is_stepped_aside_for_after_one_loss_or_an_apiservers_se
 }
 
 #[test]
+fn a_checkpoint_that_hangs_frees_the_port_in_time_for_its_parents_next_try() {
+    let mut scene = Scene::standing_in(SCHEDULER);
+    scene.stop_being_ready();
+    scene.wait(PERIOD + 1);
+    scene.create('b', '1').hold_up = Some(HoldUp::BackOff(Duration::from_secs(10)));
+    scene.start_and_crash('b');
+    scene.wait(9);
+    let stop = scene.plan.actions.iter().find_map(|(_, action)| match action {
+        Action::Stop { grace, .. } => Some(grace.as_secs()),
+        _ => None,
+    });
+    assert_eq!((scene.state(), stop), ("handingOver", Some(1)));
+}
+
+#[test]
 fn a_race_lost_at_boot_is_hidden_from_the_kubelet_unless_it_is_the_apiservers() {
     for (role, state, removals) in [(SCHEDULER, "handingOver", 1), (APISERVER, "standingIn", 0)] {
         let mut scene = Scene::standing_in(role);
