@@ -1,5 +1,6 @@
 //! The daemon's life: wait for the lock, lead, and give way when asked.
 
+mod address;
 mod errand;
 mod housekeeping;
 mod leader;

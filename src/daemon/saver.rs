@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::jiff::Timestamp;
 
+use super::address;
 use super::tokens::Tokens;
 use crate::api::{Api, Fetched, Pod};
 use crate::convert::{self, ImageConfig, Lookup, NoteKind, ObjectRef, Obstacle};
@@ -157,7 +158,9 @@ impl Attempt {
         let context = convert::Context { objects: &objects, images: shop.images, api_server };
         // A pod has no status until the kubelet takes it up, and must convert the same before.
         let mut json = self.parent.json.clone();
-        if let (None, Some(address)) = (self.parent.address, address) {
+        if let Some(reported) = self.parent.address.or(address) {
+            let api_host = api_server.map(|(host, _)| host);
+            let address = address::present(reported, api_host, address::is_local);
             json["status"] = serde_json::json!({"hostIP": address});
         }
         self.stage = match convert::convert(&json, &context) {

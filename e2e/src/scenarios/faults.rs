@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::Scenario;
 use super::changes::BAD_FLAG;
-use crate::cluster::{APISERVER, Cluster, Node, Role, Service, Start};
+use crate::cluster::{APISERVER, CONTROLLER_MANAGER, Cluster, Node, Role, Service, Start};
 use crate::install::CONTROL_PLANE;
 use crate::wait;
 
@@ -44,6 +44,11 @@ fn containerd_restart(cluster: &Cluster) -> Result<()> {
 
 fn new_address(cluster: &Cluster) -> Result<()> {
     let node = cluster.node();
+    let revisions = || -> Result<Vec<_>> {
+        let stored = node.workload(CONTROLLER_MANAGER)?.revisions;
+        Ok(stored.into_iter().map(|revision| revision.id).collect())
+    };
+    let before = revisions()?;
     node.power_off()?;
     node.move_to_spare_address()?;
     node.power_on()?;
@@ -53,7 +58,9 @@ fn new_address(cluster: &Cluster) -> Result<()> {
         ensure!(checkpoint.has_flag(&advertised), "{checkpoint:?}");
         Ok(())
     })?;
-    cluster.wait_until_at_rest()
+    cluster.wait_until_at_rest()?;
+    ensure!(revisions()? == before, "a client of the API was saved with the node's address");
+    Ok(())
 }
 
 fn three_masters(cluster: &Cluster) -> Result<()> {
