@@ -13,17 +13,12 @@ use crate::shell::{self, Outcome, Run};
 use crate::wait;
 
 pub(super) const MANIFEST: &str = include_str!("../../../manifests/pod-checkpointer.yaml");
-pub(super) const BRISK_FLAGS: [&str; 3] =
-    ["--trial-period=5s", "--checkpoint-grace-period=5s", "--handover-timeout=20s"];
+pub(super) const BRISK_FLAGS: [&str; 2] = ["--trial-period=5s", "--checkpoint-grace-period=5s"];
 
 impl Pace {
     /// The trial period is as long.
     pub(crate) fn grace_period(self) -> Duration {
         Duration::from_secs(if self == Self::Brisk { 5 } else { 60 })
-    }
-
-    pub(crate) fn handover_timeout(self) -> Duration {
-        Duration::from_secs(if self == Self::Brisk { 20 } else { 60 })
     }
 }
 
@@ -75,6 +70,12 @@ impl Cluster {
         self.spec.pace
     }
 
+    /// Three apiservers that start at once on two cores can take 20 s.
+    pub(crate) fn handover_timeout(&self) -> Duration {
+        let is_short = self.spec.pace == Pace::Brisk && self.spec.masters == 1;
+        Duration::from_secs(if is_short { 20 } else { 60 })
+    }
+
     /// The install manifest's DaemonSet, with flags for the cluster's pace.
     pub(crate) fn checkpointer_daemon_set(&self) -> Result<Value> {
         let mut daemon_set: Value = serde_saphyr::from_str(MANIFEST)?;
@@ -83,6 +84,8 @@ impl Cluster {
             for flag in BRISK_FLAGS {
                 api::set_flag(container, flag);
             }
+            let timeout = self.handover_timeout().as_secs();
+            api::set_flag(container, &format!("--handover-timeout={timeout}s"));
         }
         Ok(daemon_set)
     }

@@ -70,7 +70,8 @@ impl Cluster {
             [include_str!("kubeadm.rs"), include_str!("../image.rs"), power::INIT].concat();
         let mut product = String::from("none");
         if start != Start::Static {
-            recipe.extend([include_str!("self_host.rs"), &checkpointer::BRISK_FLAGS.concat()]);
+            let flags = format!("{:?} {:?}", checkpointer::BRISK_FLAGS, self.handover_timeout());
+            recipe.extend([include_str!("self_host.rs"), &flags]);
             let options = &self.sandbox.options;
             let content = shell::sha256_of(options.image.as_ref().unwrap_or(&options.binary))?;
             product = shell::sha256(content + checkpointer::MANIFEST);

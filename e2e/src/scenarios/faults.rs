@@ -82,14 +82,10 @@ fn three_masters(cluster: &Cluster) -> Result<()> {
 
     wait::note("one master is partitioned");
     second.partition()?;
-    wait::throughout(
-        cluster.pace().handover_timeout() * 3 / 2,
-        "it erases and blames nothing",
-        || {
-            ensure!(revisions(second)? == proven, "{:?}", second.status()?);
-            Ok(())
-        },
-    )?;
+    wait::throughout(cluster.handover_timeout() * 3 / 2, "it erases and blames nothing", || {
+        ensure!(revisions(second)? == proven, "{:?}", second.status()?);
+        Ok(())
+    })?;
     cluster.wait_for_api()?;
     second.rejoin()?;
     cluster.wait_until_settled()?;

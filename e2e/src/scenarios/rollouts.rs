@@ -103,7 +103,7 @@ fn etcd_away(cluster: &Cluster) -> Result<()> {
     proves(cluster, || {
         let away = changes::good_flag(cluster, "--v=3")?;
         cluster.stop_etcd()?;
-        sleep(cluster.pace().handover_timeout() * 3);
+        sleep(cluster.handover_timeout() * 3);
         cluster.start_etcd()?;
         wait::note("etcd is back");
         // By now the kubelet may be backing off for minutes.
@@ -134,7 +134,7 @@ fn held_back(cluster: &Cluster) -> Result<()> {
         let workload = node.workload(name)?;
         ensure!(workload.reason() == Some("ReplacementMissing"), "{workload:?}");
         cluster.undo(name)?;
-        wait::until("its parent serves", || node.only(name, Role::Parent).and(node.api_ready()))?;
+        cluster.wait_until_parent_serves(name)?;
     }
     cluster.wait_until_at_rest()
 }
