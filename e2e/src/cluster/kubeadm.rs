@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::node::OWN;
-use super::{APISERVER, Cluster, MANIFESTS, Node, Pace, Service, network, servers};
+use super::{APISERVER, Cluster, MANIFESTS, Node, Pace, SCHEDULER, Service, network, servers};
 use crate::image::{BUSYBOX, IDLE, Image, PAUSE};
 use crate::install::CONTROL_PLANE;
 use crate::shell::{self, Run};
@@ -78,7 +78,7 @@ impl Cluster {
             for component in CONTROL_PLANE {
                 node.write(
                     &format!("{OWN}/patches/{component}.json"),
-                    brisk_patch(component).to_string(),
+                    brisk_patch(component, self.kubernetes_version()).to_string(),
                 )?;
             }
         }
@@ -143,11 +143,17 @@ fn init_phase(node: &Node, phase: &str) -> Result<()> {
 }
 
 /// An apiserver drains for all of its grace period, and kubeadm's first probe comes after 10 s.
-fn brisk_patch(component: &str) -> Value {
+fn brisk_patch(component: &str, kubernetes: &str) -> Value {
     let probe = json!({"initialDelaySeconds": 1, "periodSeconds": 1, "failureThreshold": 240});
+    let mut container = json!({"name": component, "startupProbe": probe});
+    // After an outage its /readyz waits out a back-off that is longer than the short handover
+    // timeout. In 1.30 it has no readiness probe.
+    if component == SCHEDULER && !kubernetes.starts_with("1.30.") {
+        container["readinessProbe"] = json!({"httpGet": {"path": "/livez"}});
+    }
     json!({"spec": {
         "terminationGracePeriodSeconds": if component == APISERVER { 3 } else { 30 },
-        "containers": [{"name": component, "startupProbe": probe}],
+        "containers": [container],
     }})
 }
 

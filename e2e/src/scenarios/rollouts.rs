@@ -128,8 +128,6 @@ fn held_back(cluster: &Cluster) -> Result<()> {
         || held.iter().try_for_each(|(name, good)| changes::checkpoint_serves(cluster, name, good));
     wait::until("both checkpoints serve", all_serve)?;
     wait::throughout(cluster.pace().grace_period() * 10, "both keep serving", all_serve)?;
-    // One at a time. A scheduler that starts with no API backs off for longer than the short
-    // handover timeout of these scenarios.
     for (name, _) in held.iter().rev() {
         let workload = node.workload(name)?;
         ensure!(workload.reason() == Some("ReplacementMissing"), "{workload:?}");
