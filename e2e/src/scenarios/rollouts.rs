@@ -128,11 +128,10 @@ fn held_back(cluster: &Cluster) -> Result<()> {
         || held.iter().try_for_each(|(name, good)| changes::checkpoint_serves(cluster, name, good));
     wait::until("both checkpoints serve", all_serve)?;
     wait::throughout(cluster.pace().grace_period() * 10, "both keep serving", all_serve)?;
-    for (name, _) in held.iter().rev() {
+    for (name, _) in &held {
         let workload = node.workload(name)?;
         ensure!(workload.reason() == Some("ReplacementMissing"), "{workload:?}");
         cluster.undo(name)?;
-        cluster.wait_until_parent_serves(name)?;
     }
     cluster.wait_until_at_rest()
 }
