@@ -12,6 +12,7 @@ mod input;
 mod install;
 mod keys;
 mod launcher;
+mod mounts;
 mod pivot;
 mod plan;
 mod pod;

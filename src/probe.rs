@@ -20,8 +20,7 @@ impl Probe {
     /// Where to find a pod on the host's network. An address that is not this node's is never used:
     /// it might be another master's, or a load balancer's, or the one this node had before a reboot.
     pub(crate) fn host_addresses(&self, node_address: Option<IpAddr>) -> Vec<IpAddr> {
-        let is_local =
-            |address: &IpAddr| !address.is_unspecified() && UdpSocket::bind((*address, 0)).is_ok();
+        let is_local = |address: &IpAddr| is_local(*address);
         if let Some(declared) =
             self.host.as_ref().and_then(|host| host.parse().ok()).filter(is_local)
         {
@@ -48,6 +47,11 @@ impl Probe {
         };
         matches!(tokio::time::timeout(self.timeout, attempt).await, Ok(Ok(true)))
     }
+}
+
+/// Only an address of this node can be bound. Nothing is sent.
+pub(crate) fn is_local(address: IpAddr) -> bool {
+    !address.is_unspecified() && UdpSocket::bind((address, 0)).is_ok()
 }
 
 /// Connecting a UDP socket chooses a route, and sends nothing.

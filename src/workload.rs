@@ -182,4 +182,9 @@ impl Role {
     pub(crate) fn is_apiserver(self) -> bool {
         self == Self::ControlPlane(Component::Apiserver)
     }
+
+    /// One copy does the job at a time, and renews a Lease while it does.
+    pub(crate) fn has_lease(self) -> bool {
+        matches!(self, Self::ControlPlane(Component::Scheduler | Component::ControllerManager))
+    }
 }

@@ -42,6 +42,11 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
+  # To see whether another apiserver serves, and whether etcd's data was lost.
+  - apiGroups: [""]
+    resources: [endpoints, services]
+    resourceNames: [kubernetes]
+    verbs: [get, list, watch]
   # Only for parents that project one.
   - apiGroups: [certificates.k8s.io]
     resources: [clustertrustbundles]

@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use http::HeaderValue;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
+use secrecy::ExposeSecret;
 
 use crate::revision::Digest;
 
@@ -21,6 +23,8 @@ pub(crate) const KUBELET_FILES: [&str; 4] = [
 #[derive(Clone)]
 pub(crate) struct Connection {
     pub(crate) client: Client,
+    /// What the client was made from.
+    pub(super) config: Config,
     pub(crate) host: String,
     pub(crate) port: u16,
     /// Of each certificate authority that it trusts.
@@ -57,11 +61,19 @@ impl Credentials {
 
     pub(crate) async fn connect(&self) -> Result<Connection> {
         let context = || format!("cannot use the kubeconfig {}", self.path.display());
+        let config = self.config().await.with_context(context)?;
+        let (host, port) = server(&config);
+        let authorities = config.root_cert.iter().flatten().map(|der| Digest::of(der)).collect();
+        let client = client(config.clone()).with_context(context)?;
+        Ok(Connection { client, config, host, port, authorities })
+    }
+
+    pub(super) async fn config(&self) -> Result<Config> {
         let mut kubeconfig = self.kubeconfig.clone();
         // kube does not trim a token file, and we notice a new token by the fingerprint anyway.
         for user in kubeconfig.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()) {
             if let Some(Ok(token)) = user.token_file.as_ref().map(std::fs::read_to_string) {
-                user.token = Some(token.trim().into());
+                user.token = Some(token.into());
             }
         }
         // bootkube's kubeconfig has one unnamed context, and no current one.
@@ -69,24 +81,29 @@ impl Credentials {
             kubeconfig.current_context =
                 kubeconfig.contexts.first().map(|named| named.name.clone());
         }
-        let config =
-            Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
-        let mut config = config.with_context(context)?;
+        let mut config =
+            Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
         config.connect_timeout = Some(Duration::from_secs(5));
         config.default_retry = false;
-
-        let url = &config.cluster_url;
-        let host = url.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
-        let port =
-            url.port_u16().unwrap_or(if url.scheme_str() == Some("http") { 80 } else { 443 });
-        let authorities = config.root_cert.iter().flatten().map(|der| Digest::of(der)).collect();
-        Ok(Connection {
-            client: Client::try_from(config).with_context(context)?,
-            host,
-            port,
-            authorities,
-        })
+        Ok(config)
     }
+}
+
+/// kube panics on a token that cannot be a header, such as one that ends in a newline.
+pub(super) fn client(mut config: Config) -> Result<Client> {
+    if let Some(token) = &mut config.auth_info.token {
+        *token = token.expose_secret().trim().into();
+        let is_text = HeaderValue::from_str(token.expose_secret()).is_ok();
+        ensure!(is_text, "its token has a control character");
+    }
+    Ok(config.try_into()?)
+}
+
+/// Its host and port.
+pub(super) fn server(config: &Config) -> (String, u16) {
+    let url = &config.cluster_url;
+    let host = url.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+    (host, url.port_u16().unwrap_or(if url.scheme_str() == Some("http") { 80 } else { 443 }))
 }
 
 /// client-go lets a context go without a name, as bootkube's does, and kube does not.
@@ -126,5 +143,21 @@ pub(crate) fn status_code(error: &kube::Error) -> Option<u16> {
     match error {
         kube::Error::Api(status) => Some(status.code),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_is_trimmed_and_one_that_cannot_be_sent_is_an_error() {
+        let with = |token: &str| {
+            let mut config = Config::new("http://127.0.0.1:1".parse().unwrap());
+            (config.auth_info.token, config.accept_invalid_certs) = (Some(token.into()), true);
+            crate::task::block_on(async { client(config).map(drop) }).map_err(|e| e.to_string())
+        };
+        assert_eq!(with("token\n"), Ok(()));
+        assert_eq!(with("to\nken"), Err("its token has a control character".to_owned()));
     }
 }

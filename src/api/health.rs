@@ -29,7 +29,7 @@ pub(super) enum Look {
     #[default]
     Pending,
     Found {
-        uid: Option<String>,
+        uid: String,
         labels: BTreeMap<String, String>,
     },
     NoSuchNode,
@@ -126,6 +126,11 @@ impl Health {
         Ok(true)
     }
 
+    /// For a client that differs from ours in its credential or its server.
+    pub(super) fn config(&self) -> Option<kube::Config> {
+        self.connection.borrow().as_ref().map(|(_, connection)| connection.config.clone())
+    }
+
     fn publish(&self, look: Look) {
         if *self.look.borrow() != look {
             self.look.replace(look);
@@ -140,7 +145,7 @@ async fn look(client: &kube::Client, node_name: &str) -> Result<Look, String> {
     let answer = timeout(DEADLINE, nodes.get_metadata(node_name)).await;
     match answer.map_err(|_| format!("no answer in {DEADLINE:?}"))? {
         Ok(node) => Ok(Look::Found {
-            uid: node.metadata.uid,
+            uid: node.metadata.uid.unwrap_or_default(),
             labels: node.metadata.labels.unwrap_or_default(),
         }),
         Err(error) => match status_code(&error) {

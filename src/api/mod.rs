@@ -1,8 +1,11 @@
 //! Observes the apiserver, in the background: nothing that asks here ever waits for it.
 
+mod apiservers;
 mod credentials;
+mod evidence;
 mod follower;
 mod health;
+mod lease;
 mod objects;
 mod tokens;
 mod trust_bundles;
@@ -13,20 +16,25 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::jiff::Timestamp;
 use kube::api::ApiResource;
 use tokio::sync::{Notify, watch};
 
 pub(crate) use self::credentials::{Credentials, KUBELET_FILES, describe, status_code};
+use self::evidence::Gathering;
 use self::follower::{Follower, Query, Selection, View};
 use self::health::{Health, Look};
+pub(crate) use self::lease::Renewals;
 pub(crate) use self::objects::{Pod, Source};
 pub(crate) use self::tokens::TokenOrder;
 use self::tokens::TokenRequest;
 use self::trust_bundles::TrustBundles;
 use crate::convert::{ObjectKind, ObjectRef};
-use crate::plan::Reach;
+use crate::plan::{ApiNode, Evidence, Reach};
+use crate::revision::Draft;
 use crate::store::Cluster;
 use crate::task::Task;
+use crate::workload::WorkloadId;
 
 pub(crate) struct Api {
     node_name: String,
@@ -39,6 +47,9 @@ pub(crate) struct Api {
     sources: BTreeMap<ObjectRef, Follower<Source>>,
     trust_bundles: Option<TrustBundles>,
     tokens: BTreeMap<TokenOrder, TokenRequest>,
+    evidence: BTreeMap<WorkloadId, Gathering>,
+    /// When the `kubernetes` Service was made, which the first apiserver on an empty etcd does.
+    cluster_created: Option<Follower<Timestamp>>,
 }
 
 /// A complete list of this node's pods.
@@ -75,6 +86,8 @@ impl Api {
             sources: BTreeMap::new(),
             trust_bundles: None,
             tokens: BTreeMap::new(),
+            evidence: BTreeMap::new(),
+            cluster_created: None,
         }
     }
 
@@ -88,9 +101,50 @@ impl Api {
         }
     }
 
-    pub(crate) fn node_labels(&self) -> Option<BTreeMap<String, String>> {
-        let Look::Found { labels, .. } = &*self.health.look.borrow() else { return None };
-        Some(labels.clone())
+    pub(crate) fn node(&self) -> Option<ApiNode> {
+        let (uid, labels) = match self.health.look.borrow().clone() {
+            Look::Found { uid, labels } => (Some(uid), labels),
+            Look::NoSuchNode => (None, BTreeMap::new()),
+            Look::Pending | Look::Forbidden | Look::Failed => return None,
+        };
+        let cluster_created = match self.cluster_created.as_ref().map(Follower::view).as_deref() {
+            Some(View::Listed { objects, .. }) => objects.values().next().map(|created| **created),
+            _ => None,
+        };
+        Some(ApiNode { name: self.node_name.clone(), uid, labels, cluster_created })
+    }
+
+    pub(crate) fn want_cluster_age(&mut self, is_wanted: bool) {
+        let follow = || {
+            let query = Query {
+                resource: ApiResource::erase::<core::Service>(&()),
+                namespace: Some(apiservers::NAMESPACE.to_owned()),
+                selection: Selection::Named(apiservers::SERVICE.to_owned()),
+            };
+            Follower::start(query, |s| Some(s.metadata.creation_timestamp?.0), &self.health)
+        };
+        self.cluster_created =
+            is_wanted.then(|| self.cluster_created.take().unwrap_or_else(follow));
+    }
+
+    /// Looks whether the jobs of these workloads are done, and of no others.
+    pub(crate) fn want_evidence(
+        &mut self,
+        wanted: &BTreeSet<WorkloadId>,
+        revision_of: impl Fn(&WorkloadId) -> Option<Draft>,
+    ) {
+        self.evidence.retain(|id, _| wanted.contains(id));
+        for id in wanted {
+            if !self.evidence.contains_key(id)
+                && let Some(revision) = revision_of(id)
+            {
+                self.evidence.insert(id.clone(), Gathering::start(revision, self.health.clone()));
+            }
+        }
+    }
+
+    pub(crate) fn evidence(&self) -> BTreeMap<WorkloadId, Evidence> {
+        self.evidence.iter().filter_map(|(id, all)| Some((id.clone(), all.fresh()?))).collect()
     }
 
     pub(crate) fn cluster(&self) -> Cluster {
@@ -100,10 +154,7 @@ impl Api {
                 .as_ref()
                 .map(|(_, c)| c.authorities.clone())
                 .unwrap_or_default(),
-            node_uid: match &*self.health.look.borrow() {
-                Look::Found { uid, .. } => uid.clone(),
-                _ => None,
-            },
+            node_uid: self.node().and_then(|node| node.uid),
         }
     }
 

@@ -1,6 +1,6 @@
 //! The node's address, which the API may not know yet.
 
-use std::net::{IpAddr, UdpSocket};
+use std::net::IpAddr;
 
 /// After a reboot onto a new address, a pod's status has the old one until the kubelet reports.
 /// If the API server's address is this node's and the reported one is not, that is what happened.
@@ -12,11 +12,6 @@ pub(super) fn present(
     let server = api_host.and_then(|host| host.trim_matches(['[', ']']).parse::<IpAddr>().ok());
     let server = server.filter(|server| !server.is_loopback() && !server.is_unspecified());
     server.filter(|server| is_local(*server) && !is_local(reported)).unwrap_or(reported)
-}
-
-/// Only an address of this node can be bound. Nothing is sent.
-pub(super) fn is_local(address: IpAddr) -> bool {
-    UdpSocket::bind((address, 0)).is_ok()
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 //! takes the lock and applies the same plan, to the workloads in the order and to no others: nobody
 //! would be there to withdraw anything else that it activated.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -13,14 +13,17 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::LockFiles;
 use super::probes::Probes;
+use crate::api::Api;
 use crate::cri::{self, Runtime};
-use crate::plan::{Identity, Now, Observed, Planner, Reach, RuntimePod, Settings};
+use crate::plan::{Identity, Now, Observed, Planner, RuntimePod, Settings, Works};
 use crate::store::{Layout, Store};
 use crate::workload::WorkloadId;
 
 const POLL: Duration = Duration::from_millis(100);
 /// A container that cannot bind its port runs for a moment too.
 const STEADY: Duration = Duration::from_secs(1);
+/// Long enough for several renewals of a Lease.
+const LONGEST_LOOK: Duration = Duration::from_secs(10);
 
 pub(crate) struct Errand {
     pub(crate) layout: Layout,
@@ -76,6 +79,47 @@ impl Errand {
         let outcome = tokio::time::timeout(self.timeout, attend).await;
         outcome.map_err(|_| anyhow!("the order stands, but after {:?} {last}", self.timeout))?
     }
+
+    /// Asks the plan, with evidence gathered now. Nothing that the plan decides is carried out.
+    pub(crate) async fn works_elsewhere(
+        &self,
+        id: &WorkloadId,
+        kubeconfig: Option<PathBuf>,
+    ) -> Result<bool> {
+        let store = Store::open(self.layout.clone())?;
+        let mut api =
+            Api::start(kubeconfig, &store.header().node_name, BTreeSet::new(), Rc::default());
+        api.want_evidence(&[id.clone()].into(), |id| store.read_best_draft(id));
+        let mut runtime = Runtime::new(cri::Client::new(self.runtime.clone()));
+        let mut planner = planner();
+        let look = async {
+            while planner.works(id) != Works::Elsewhere {
+                tokio::time::sleep(POLL).await;
+                let running = runtime.pods(|_| true).await;
+                let observed = Observed {
+                    evidence: &api.evidence(),
+                    ..Observed::without_api(store.on_disk(), running.as_deref().ok())
+                };
+                planner.plan(&mut store.records().clone(), observed, now());
+            }
+        };
+        Ok(tokio::time::timeout(self.timeout.min(LONGEST_LOOK), look).await.is_ok())
+    }
+}
+
+/// An order suspends every rule that has a timer.
+fn planner() -> Planner {
+    let never = Duration::MAX;
+    Planner::new(Settings {
+        grace_period: never,
+        trial_period: never,
+        handover_timeout: never,
+        identity: Identity::Process,
+    })
+}
+
+fn now() -> Now {
+    Now { instant: Instant::now(), wall: Timestamp::now() }
 }
 
 /// Exists only while the command holds the lock.
@@ -87,16 +131,8 @@ struct Deputy {
 
 impl Deputy {
     fn new(client: &cri::Client) -> Self {
-        // An order suspends every rule that has a timer.
-        let never = Duration::MAX;
-        let settings = Settings {
-            grace_period: never,
-            trial_period: never,
-            handover_timeout: never,
-            identity: Identity::Process,
-        };
         let probes = Probes::new(client.clone(), Rc::default());
-        Self { planner: Planner::new(settings), probes, client: client.clone() }
+        Self { planner: planner(), probes, client: client.clone() }
     }
 
     async fn pass(
@@ -106,17 +142,10 @@ impl Deputy {
     ) -> Result<()> {
         let mut records = store.records().clone();
         let observed = Observed {
-            disk: store.on_disk(),
-            runtime: running.as_deref().ok(),
-            images: &BTreeMap::new(),
             probes: &self.probes.results(),
-            api: Reach::Unknown,
-            pods: None,
-            node_labels: None,
-            faults: &BTreeMap::new(),
+            ..Observed::without_api(store.on_disk(), running.as_deref().ok())
         };
-        let now = Now { instant: Instant::now(), wall: Timestamp::now() };
-        let mut plan = self.planner.plan(&mut records, observed, now);
+        let mut plan = self.planner.plan(&mut records, observed, now());
         plan.actions.retain(|(id, _)| concerns(id));
         records.retain(|id, _| concerns(id));
 

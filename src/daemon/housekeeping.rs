@@ -39,13 +39,7 @@ impl Housekeeping {
     }
 
     /// Returns whether the store may be acted on. Another cluster's is set aside first.
-    pub(super) fn claim(
-        &mut self,
-        store: &mut Store,
-        records: &mut Records,
-        api: &Api,
-        config: &Config,
-    ) -> bool {
+    pub(super) fn claim(&mut self, store: &mut Store, records: &mut Records, api: &Api) -> bool {
         if self.is_ours {
             return true;
         }
@@ -56,13 +50,7 @@ impl Housekeeping {
             tracing::warn!("the store was another cluster's: it is now in {}", aside.display());
         }
         self.is_ours = cluster.node_uid.is_some();
-        match config.settings.identity {
-            // The API has only just started this pod, so its answer is worth waiting for.
-            Identity::Pod { .. } if store.header().cluster.node_uid.is_some() => {
-                api.reach() == Reach::Answers
-            }
-            _ => api.reach() != Reach::Unknown,
-        }
+        api.reach() != Reach::Unknown
     }
 
     pub(super) fn keep(

@@ -64,9 +64,14 @@ impl<'a> Leader<'a> {
         store.prepare(&config.node_name)?;
         let (wake, client) = (Rc::new(Notify::new()), cri::Client::new(config.runtime.clone()));
         let namespaces = config.namespaces.clone();
+        let mut records = store.records().clone();
+        // Version 0.1.0 keeps the Node's UID in the header alone, which is about to be overwritten.
+        for record in records.values_mut().filter(|record| record.node_uid.is_none()) {
+            record.node_uid.clone_from(&store.header().cluster.node_uid);
+        }
         Ok(Self {
             config,
-            records: store.records().clone(),
+            records,
             planner: Planner::new(config.settings.clone()),
             api: Api::start(
                 config.kubeconfig.clone(),
@@ -94,7 +99,7 @@ impl<'a> Leader<'a> {
     pub(crate) async fn pass(&mut self, reporter: &mut Reporter) -> Progress {
         let refreshed = self.store.refresh();
         self.housekeeping.attempt(refreshed);
-        if !self.housekeeping.claim(&mut self.store, &mut self.records, &self.api, self.config) {
+        if !self.housekeeping.claim(&mut self.store, &mut self.records, &self.api) {
             return Progress::Leading;
         }
         let pods = self.api.pods();
@@ -120,7 +125,7 @@ impl<'a> Leader<'a> {
         // The API may have gone away while the runtime was answering.
         let list = pods.filter(|_| self.api.pods().is_some());
         let list = list.map(|pods| self.admission.for_plan(&pods, &self.saver));
-        let (probes, node_labels) = (self.probes.results(), self.api.node_labels());
+        let (probes, node) = (self.probes.results(), self.api.node());
         let observed = Observed {
             disk: self.store.on_disk(),
             runtime: self.running.as_deref().ok(),
@@ -128,7 +133,8 @@ impl<'a> Leader<'a> {
             probes: &probes,
             api: self.api.reach(),
             pods: list.as_ref(),
-            node_labels: node_labels.as_ref(),
+            node: node.as_ref(),
+            evidence: &self.api.evidence(),
             faults: &self.faults,
         };
         let now = Now { instant: Instant::now(), wall: Timestamp::now() };
@@ -146,6 +152,8 @@ impl<'a> Leader<'a> {
         }
         self.store.commit_all(&self.records, &mut outcome);
         self.probes.keep(plan.probes, self.store.header().address);
+        self.api.want_evidence(&plan.evidence, |id| self.store.read_best_draft(id));
+        self.api.want_cluster_age(plan.asks_cluster_age);
         self.adoption.finish(
             &self.store,
             &self.records,

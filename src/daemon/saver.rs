@@ -11,10 +11,10 @@ use super::tokens::Tokens;
 use crate::api::{Api, Fetched, Pod};
 use crate::convert::{self, ImageConfig, Lookup, NoteKind, ObjectRef, Obstacle};
 use crate::plan::{Decision, DecisionKind, Problem, Reason, Records, Saved};
-use crate::pod;
 use crate::revision::{Draft, ParentName, RevisionId};
 use crate::store::{self, Store};
 use crate::workload::WorkloadId;
+use crate::{pod, probe};
 
 /// Objects and tokens come within milliseconds. A wait is worth reporting only after this long.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -160,7 +160,7 @@ impl Attempt {
         let mut json = self.parent.json.clone();
         if let Some(reported) = self.parent.address.or(address) {
             let api_host = api_server.map(|(host, _)| host);
-            let address = address::present(reported, api_host, address::is_local);
+            let address = address::present(reported, api_host, probe::is_local);
             json["status"] = serde_json::json!({"hostIP": address});
         }
         self.stage = match convert::convert(&json, &context) {

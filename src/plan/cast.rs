@@ -190,6 +190,11 @@ impl<'a> Cast<'a> {
         self.checkpoints.iter().filter_map(|c| c.copy.pod).any(RuntimePod::is_alive)
     }
 
+    /// A parent or a checkpoint.
+    pub(super) fn a_copy_is_alive(&self) -> bool {
+        self.copies().filter_map(|copy| copy.pod).any(RuntimePod::is_alive)
+    }
+
     pub(super) fn a_pod_is_alive(&self) -> bool {
         self.pods().any(RuntimePod::is_alive)
     }

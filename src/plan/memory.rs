@@ -1,8 +1,9 @@
 //! One workload's timers and recent history. None of it needs to outlive the process.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use super::works::WorksWatch;
 use super::{Now, Problem};
 use crate::revision::RevisionId;
 
@@ -21,8 +22,11 @@ pub(super) struct Memory {
     pub(super) stint: Stint,
     /// The active checkpoint is in back-off, and a second copy may be why.
     pub(super) checkpoint_lost: bool,
-    /// How often the API went away once this checkpoint had stopped for good.
-    pub(super) bounces: u8,
+    pub(super) works: WorksWatch,
+    /// Since when a hint has said that an essential parent is gone for good.
+    pub(super) hinted_since: Option<Instant>,
+    /// Since when it has had a parent on a new Node.
+    pub(super) moving_since: Option<Instant>,
     /// Only on the checkpointer's own workload.
     pub(super) uninstalling: bool,
     /// Why the last plan's actions failed, or the last try at an erasure.
@@ -84,7 +88,9 @@ impl Memory {
             refreshes: BTreeMap::new(),
             stint: Stint::default(),
             checkpoint_lost: false,
-            bounces: 0,
+            works: WorksWatch::new(now.instant),
+            hinted_since: None,
+            moving_since: None,
             uninstalling: false,
             fault: None,
         }
@@ -93,7 +99,14 @@ impl Memory {
     /// Nothing was seen for a while, so no wait can be said to have run.
     pub(super) fn restart_timers(&mut self, now: Now) {
         self.since = now.instant;
-        self.waiting_since = None;
+        (self.waiting_since, self.hinted_since) = (None, None);
+        (self.works.since, self.works.was_known) = (now.instant, false);
         self.runs.values_mut().for_each(|run| run.alone_since = None);
     }
+}
+
+/// Keeps `since` at the time from which something `holds` without a break, and gives its age.
+pub(super) fn held_for(since: &mut Option<Instant>, holds: bool, now: Now) -> Duration {
+    *since = holds.then(|| since.unwrap_or(now.instant));
+    since.map_or(Duration::ZERO, |since| now.instant - since)
 }

@@ -3,12 +3,14 @@
 
 mod cast;
 mod choice;
+mod experiment;
 mod handover;
 mod memory;
 mod observed;
 mod own;
 mod parents;
 mod record;
+mod registration;
 mod retiring;
 mod standby;
 mod standing_in;
@@ -18,6 +20,7 @@ mod tests;
 mod trial;
 mod turn;
 mod wall_clock;
+mod works;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -27,9 +30,10 @@ pub(crate) use self::observed::*;
 pub(crate) use self::record::*;
 use self::turn::Turn;
 use self::wall_clock::WallClock;
+pub(crate) use self::works::Works;
 use crate::revision::{ParentName, RevisionId};
 use crate::shape::Probe;
-use crate::workload::WorkloadId;
+use crate::workload::{Component, WorkloadId};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -67,6 +71,10 @@ pub(crate) struct Plan {
     pub(crate) decisions: Vec<Decision>,
     /// The probes to keep running until the next plan, by container ID.
     pub(crate) probes: BTreeMap<String, ProbeTarget>,
+    /// The workloads to gather [`Evidence`] for until the next plan.
+    pub(crate) evidence: BTreeSet<WorkloadId>,
+    /// A workload has lost its Node, and status needs [`ApiNode::cluster_created`] to say how.
+    pub(crate) asks_cluster_age: bool,
     pub(crate) pace: Pace,
     /// An erasure waits for a fresh, consistent list of pods.
     pub(crate) relist: bool,
@@ -172,6 +180,11 @@ impl Planner {
         self.uninstalling
     }
 
+    /// As of the last plan.
+    pub(crate) fn works(&self, id: &WorkloadId) -> Works {
+        self.memories.get(id).map_or(Works::Unknown, |memory| memory.works.works)
+    }
+
     /// Updates `records`, which the caller then stores. A record stays until its [`Action::Erase`]
     /// has succeeded. `now.instant` must never go back.
     pub(crate) fn plan(&mut self, records: &mut Records, observed: Observed<'_>, now: Now) -> Plan {
@@ -181,7 +194,7 @@ impl Planner {
         // What an API said before it went away is no longer evidence.
         let observed = match observed.api {
             Reach::Answers => observed,
-            Reach::Unknown | Reach::Away => Observed { pods: None, node_labels: None, ..observed },
+            Reach::Unknown | Reach::Away => Observed { pods: None, node: None, ..observed },
         };
         self.admit(records, observed, now);
         self.memories.retain(|id, _| records.contains_key(id));
@@ -194,6 +207,8 @@ impl Planner {
             uninstalling: self.uninstalling,
             has_essential: others().any(|r| r.role.is_essential() && !r.revisions.is_empty()),
             has_others: others().next().is_some(),
+            has_apiserver: others().any(|r| r.role.is_apiserver() && r.state != State::Reserve)
+                || observed.disk.foreign.iter().any(|m| m.component == Some(Component::Apiserver)),
             known_parents: records.values().flat_map(|r| r.parents.keys().cloned()).collect(),
         };
         let mut plan = Plan::default();

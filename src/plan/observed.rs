@@ -31,7 +31,10 @@ pub(crate) struct Observed<'a> {
     pub(crate) api: Reach,
     /// `None` unless a complete list is in hand and its watch is unbroken.
     pub(crate) pods: Option<&'a PodList>,
-    pub(crate) node_labels: Option<&'a BTreeMap<String, String>>,
+    /// `None` while the API does not say whether it has this node.
+    pub(crate) node: Option<&'a ApiNode>,
+    /// What is fresh of the evidence that the previous plan asked for.
+    pub(crate) evidence: &'a BTreeMap<WorkloadId, Evidence>,
     /// Actions of earlier plans that failed.
     pub(crate) faults: &'a BTreeMap<WorkloadId, Problem>,
 }
@@ -44,6 +47,34 @@ pub(crate) enum Reach {
     Unknown,
     Answers,
     Away,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ApiNode {
+    pub(crate) name: String,
+    /// `None` if the API has no Node of that name.
+    pub(crate) uid: Option<String>,
+    pub(crate) labels: BTreeMap<String, String>,
+    /// When an apiserver first started on what etcd now holds, if the previous plan asked.
+    pub(crate) cluster_created: Option<Timestamp>,
+}
+
+/// That some copy of a component has done its job: an apiserver served, or a Lease was renewed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Evidence {
+    /// It did so at some moment after this.
+    pub(crate) after: Instant,
+    pub(crate) doer: Doer,
+}
+
+/// What is known of the copy that does a component's job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Doer {
+    /// It may be this node's.
+    Any,
+    AnotherNode,
+    /// This node is set to use its own apiserver, so no other counts.
+    MustBeThisNode,
 }
 
 /// The store and the kubelet's manifest folder.
@@ -174,6 +205,22 @@ pub(crate) struct Exit {
     pub(crate) at: Timestamp,
     pub(crate) code: i32,
     pub(crate) out_of_memory: bool,
+}
+
+impl<'a> Observed<'a> {
+    pub(crate) fn without_api(disk: &'a OnDisk, runtime: Option<&'a [RuntimePod]>) -> Self {
+        Self {
+            disk,
+            runtime,
+            images: const { &BTreeMap::new() },
+            probes: const { &BTreeMap::new() },
+            api: Reach::Unknown,
+            pods: None,
+            node: None,
+            evidence: const { &BTreeMap::new() },
+            faults: const { &BTreeMap::new() },
+        }
+    }
 }
 
 impl RuntimePod {

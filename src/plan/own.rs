@@ -61,7 +61,9 @@ impl Turn<'_> {
         let stays_retired = self.record.state == State::Retiring
             && self.observed.api != Reach::Away
             && !self.is_static_copy();
-        let Some(departure) = self.departure().filter(|_| may_leave) else {
+        let Some(departure) =
+            self.departure().filter(|d| may_leave && *d != Departure::ReplicaGone)
+        else {
             self.memory.uninstalling &= self.pod_list().is_none();
             // A list that is only being fetched again does not restart the grace period.
             if self.pod_list().is_none() && may_leave {

@@ -30,6 +30,11 @@ pub(crate) struct Record {
     /// once. One that it knows inherits a back-off, or waits for a clean-up that needs the API.
     pub(crate) stint: u8,
     pub(crate) node_selector: BTreeMap<String, String>,
+    /// Of the Node on which it last had a parent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) node_uid: Option<String>,
+    /// How often it was stopped on a hint, and its component did not come to work elsewhere.
+    pub(crate) failed_experiments: u8,
     pub(crate) status: Status,
 }
 
@@ -53,7 +58,7 @@ pub(crate) enum State {
         revision: RevisionId,
     },
     Retiring,
-    /// An essential Deployment's replica has moved away. This waits for the API to be lost.
+    /// An essential Deployment's replica has moved away. This waits until it is needed.
     Reserve,
 }
 
@@ -268,6 +273,8 @@ pub(crate) enum Reason {
     StaticPodPresent,
     RevisionFailed,
     ParentFailed,
+    ClusterStateLost,
+    NodeDeleted,
     UninstallBlocked,
     StillNeeded,
     ReplacementMissing,

@@ -2,48 +2,56 @@
 
 use std::time::{Duration, Instant};
 
+use super::cast::ParentCopy;
 use super::turn::Turn;
-use super::{Action, DecisionKind, Pace, Parent, ParentStanding, Reach, State};
+use super::{Action, DecisionKind, Pace, Parent, ParentStanding, State, Works};
 use crate::workload::Kind;
-
-/// An API that went away each time this checkpoint stopped, this often, depends on it.
-const MOST_BOUNCES: u8 = 2;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Departure {
     Deleted,
     OptedOut,
     Deselected,
+    /// A Deployment's replica may rightly have gone to another node.
+    ReplicaGone,
     Unpivoted,
     Uninstalling,
 }
 
 impl Turn<'_> {
-    /// Why the parent is gone for good, if it is, and the checkpoint can be done without.
+    /// Why the parent is gone for good, if it is or seems to be.
     pub(super) fn departure(&self) -> Option<Departure> {
         self.pod_list()?;
-        let essential = self.record.role.is_essential() && !self.record.revisions.is_empty();
+        let essential = self.is_essential();
         if self.node.uninstalling && !essential && !self.record.own {
             return Some(Departure::Uninstalling);
         }
         if self.is_unpivoted() {
             return Some(Departure::Unpivoted);
         }
-        if self.is_still_needed() || self.present_parents().any(|parent| !parent.opted_out) {
+        if self.present_parents().any(|parent| !parent.opted_out) {
             return None;
         }
         if !self.is_deleted() {
             // An essential successor gets an ordinary handover first.
             let took_over = self.record.state.active().is_none()
-                && self.cast.parent().is_some_and(|parent| parent.copy.runs());
+                && self.cast.parent().is_some_and(ParentCopy::is_live_and_serving);
             return (!essential || took_over).then_some(Departure::OptedOut);
         }
-        if !essential {
-            return Some(Departure::Deleted);
+        if self.has_lost_node() {
+            None
+        } else if !essential {
+            Some(Departure::Deleted)
+        } else if !self.missing_labels().is_empty() {
+            Some(Departure::Deselected)
+        } else {
+            (self.id.kind == Kind::Deployment).then_some(Departure::ReplicaGone)
         }
-        let labels = self.observed.node_labels?;
-        let mut selector = self.record.node_selector.iter();
-        selector.any(|(key, value)| labels.get(key) != Some(value)).then_some(Departure::Deselected)
+    }
+
+    /// With no revision there is nothing to lose.
+    pub(super) fn is_essential(&self) -> bool {
+        self.record.role.is_essential() && !self.record.revisions.is_empty()
     }
 
     fn present_parents(&self) -> impl Iterator<Item = &Parent> {
@@ -60,39 +68,55 @@ impl Turn<'_> {
         is_ordered && self.stranger().is_some() && self.is_deleted() && self.pod_list().is_some()
     }
 
-    pub(super) fn is_still_needed(&self) -> bool {
-        self.memory.bounces >= MOST_BOUNCES
+    /// Returns whether the checkpoint is now stopped, as one whose parent is not coming back.
+    pub(super) fn let_go(&mut self) -> bool {
+        let Some(departure) = self.departure() else { return false };
+        if departure.is_hint() && !self.begin_experiment() {
+            return false;
+        }
+        self.retire(departure);
+        true
     }
 
-    /// A Deployment's replica may rightly have gone to another node.
-    pub(super) fn replica_has_moved(&mut self) -> bool {
-        let is_absent = self.id.kind == Kind::Deployment && self.is_deleted();
-        let is_sure = self.pod_list().is_some() && !self.is_still_needed();
-        is_absent && is_sure && self.api_has_answered_since(self.memory.since).is_some()
+    fn retire(&mut self, departure: Departure) {
+        let (state, kind) = match departure {
+            Departure::ReplicaGone => (State::Reserve, DecisionKind::StoodDown),
+            _ => (State::Retiring, DecisionKind::Retiring),
+        };
+        if self.record.state != state {
+            self.enter(state);
+            self.note(kind, departure.describe());
+        }
     }
 
-    pub(super) fn retire(&mut self, departure: Departure) {
-        self.enter(State::Retiring);
-        self.note(DecisionKind::Retiring, departure.describe());
-    }
-
-    pub(super) fn retiring(&mut self) {
-        self.hurry(Pace::Watchful);
-        if self.return_if_api_is_lost() {
+    /// Retiring and in reserve. Only the first ends in an erasure.
+    pub(super) fn stopped(&mut self) {
+        if self.return_if_needed() {
             return;
         }
-        let departure = self.departure();
-        if self.pod_list().is_some() && departure.is_none() {
-            return self.stand_down("a parent has appeared");
-        }
-        let is_stopped = self.manifests().next().is_none() && !self.cast.a_checkpoint_is_alive();
-        if let Some(departure) = departure.filter(|_| is_stopped) {
-            if self.is_confirmed_gone() {
-                self.erase(Action::Erase);
-                self.note(DecisionKind::Erased, departure.describe());
+        match self.departure() {
+            Some(departure) => self.retire(departure),
+            None if self.pod_list().is_some() => {
+                return self.stand_down("its parent is no longer taken to be gone for good");
             }
-        } else if !is_stopped {
+            None => {}
+        }
+        if self.record.state == State::Retiring {
+            self.await_erasure();
+        }
+    }
+
+    fn await_erasure(&mut self) {
+        self.hurry(Pace::Watchful);
+        let is_stopped = self.manifests().next().is_none() && !self.cast.a_checkpoint_is_alive();
+        if !is_stopped || (self.is_experiment() && self.works() != Works::Elsewhere) {
             self.wait_while(false);
+        } else if let Some(departure) = self.departure()
+            && self.is_confirmed_gone()
+            && (!departure.is_hint() || self.has_worked_elsewhere())
+        {
+            self.erase(Action::Erase);
+            self.note(DecisionKind::Erased, departure.describe());
         }
     }
 
@@ -100,23 +124,6 @@ impl Turn<'_> {
     pub(super) fn erase(&mut self, erasure: Action) {
         self.act(erasure);
         self.wait_while(false);
-    }
-
-    pub(super) fn reserve(&mut self) {
-        if !self.return_if_api_is_lost() && (!self.is_deleted() || self.departure().is_some()) {
-            self.stand_down("its parent has come back, or gone for good");
-        }
-    }
-
-    fn return_if_api_is_lost(&mut self) -> bool {
-        if self.observed.api != Reach::Away || self.cast.running_parent().is_some() {
-            return false;
-        }
-        let soon_after = self.time_in_state() <= self.node.settings.grace_period;
-        if soon_after && self.record.role.is_apiserver() {
-            self.memory.bounces = self.memory.bounces.saturating_add(1);
-        }
-        self.stand_in("the API went away")
     }
 
     /// Whether the API has kept answering for the grace period, and a list made since then agrees.
@@ -139,11 +146,17 @@ impl Turn<'_> {
 }
 
 impl Departure {
+    /// Nobody has asked for this checkpoint to go, and it may be the last that can do its job.
+    pub(super) fn is_hint(self) -> bool {
+        matches!(self, Self::Deselected | Self::ReplicaGone)
+    }
+
     pub(super) fn describe(self) -> &'static str {
         match self {
             Self::Deleted => "the parent is deleted and has no successor",
             Self::OptedOut => "the parent no longer asks for a checkpoint",
             Self::Deselected => "this node no longer matches the parent's node selector",
+            Self::ReplicaGone => "its replica has not come back to this node",
             Self::Unpivoted => "unpivot replaced the parent with a static pod",
             Self::Uninstalling => "the checkpointer is being uninstalled",
         }

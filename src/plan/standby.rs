@@ -17,11 +17,14 @@ const LIST_PATIENCE: Duration = Duration::from_secs(2);
 impl<'a> Turn<'a> {
     pub(super) fn standby(&mut self) {
         let cast = self.cast;
-        for draining in cast.parents.iter().filter(|p| p.known.standing != ParentStanding::Live) {
-            self.probe(&draining.copy);
+        for parent in &cast.parents {
+            let is_draining = parent.known.standing != ParentStanding::Live;
+            if is_draining || parent.known.opted_out {
+                self.probe(&parent.copy);
+            }
         }
-        if let Some(departure) = self.departure() {
-            return self.retire(departure);
+        if self.let_go() {
+            return;
         }
         if cast.parent().is_some_and(|parent| self.judge_in_standby(parent)) {
             return;
@@ -52,7 +55,7 @@ impl<'a> Turn<'a> {
 
     pub(super) fn parent_serves(&mut self) {
         self.memory.stint = Stint::default();
-        self.memory.bounces = 0;
+        self.record.failed_experiments = 0;
     }
 
     fn fill_vacancy(&mut self) {

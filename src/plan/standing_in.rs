@@ -13,13 +13,8 @@ const RETRY_AFTER: Duration = Duration::from_mins(5);
 impl<'a> Turn<'a> {
     pub(super) fn standing_in(&mut self, revision: &RevisionId) {
         self.hurry(Pace::Watchful);
-        if let Some(departure) = self.departure() {
-            return self.retire(departure);
-        }
-        if self.replica_has_moved() {
-            self.enter(State::Reserve);
-            return self
-                .note(DecisionKind::StoodDown, "its replica has not come back to this node");
+        if self.let_go() {
+            return;
         }
         self.judge_checkpoint(revision);
         if let Some(parent) = self.cast.parent() {

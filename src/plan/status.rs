@@ -19,7 +19,8 @@ impl Turn<'_> {
         let earlier = self.memory.fault.take().filter(|_| is_leaving);
         self.memory.fault = self.observed.faults.get(self.id).cloned().or(earlier);
         let fault = self.passing_fault(serving.1.as_ref());
-        let error = fault.or_else(|| self.order()).or_else(|| self.standing_error());
+        let error = fault.or_else(|| self.order()).or_else(|| self.lost_node());
+        let error = error.or_else(|| self.standing_error());
 
         let status = &mut self.record.status;
         let since = &mut status.since;
@@ -128,12 +129,6 @@ impl Turn<'_> {
     }
 
     fn absent_parent(&self) -> Option<Problem> {
-        if self.is_still_needed() {
-            return Some(Reason::StillNeeded.because(
-                "The API goes away whenever this checkpoint stops, so it stays. Bring the parent \
-                 back, or run `pod-checkpointer unpivot` or `pod-checkpointer purge`.",
-            ));
-        }
         if !self.is_deleted() || self.record.state.active().is_none() {
             return None;
         }
@@ -144,6 +139,13 @@ impl Turn<'_> {
                      Install it again, or run `pod-checkpointer unpivot` or `pod-checkpointer purge`.",
                 )
             });
+        }
+        if let Some(why) = self.why_still_needed() {
+            return Some(Reason::StillNeeded.because(format!(
+                "The parent seems to have left this node, but the checkpoint stays: {why}. Bring \
+                 the parent back, or run `pod-checkpointer unpivot` or `pod-checkpointer forget {}`.",
+                self.id
+            )));
         }
         let token =
             if self.dead_token().is_some() { " Its token died with the parent." } else { "" };

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::cast::{Cast, Copy};
-use super::memory::{Memory, Stint, Tries};
+use super::memory::{Memory, Stint, Tries, held_for};
 use super::wall_clock::WallClock;
 use super::{
     Action, Decision, DecisionKind, ForeignManifest, Now, Observed, OurManifest, Pace, Pause, Plan,
@@ -26,6 +26,8 @@ pub(super) struct Node<'a> {
     /// Besides the checkpointer's own.
     pub(super) has_essential: bool,
     pub(super) has_others: bool,
+    /// Static or checkpointed, whether or not it runs just now.
+    pub(super) has_apiserver: bool,
     pub(super) known_parents: BTreeSet<String>,
 }
 
@@ -59,6 +61,9 @@ impl<'a> Turn<'a> {
         if observed.runtime.is_none() {
             turn.memory.restart_timers(now);
         }
+        turn.follow_node();
+        turn.plan.asks_cluster_age |= turn.has_lost_node();
+        turn.watch_works();
         if turn.record.own {
             turn.keep_own_copy();
         } else {
@@ -80,6 +85,7 @@ impl<'a> Turn<'a> {
             }
         }
         self.run_trials();
+        self.watch_hint();
         match self.record.state.clone() {
             State::Standby => self.standby(),
             State::StandingIn { revision } => self.standing_in(&revision),
@@ -91,8 +97,7 @@ impl<'a> Turn<'a> {
                 self.enter(State::StandingIn { revision });
                 self.note(DecisionKind::Activated, "the pin was released, so a parent may try");
             }
-            State::Retiring => self.retiring(),
-            State::Reserve => self.reserve(),
+            State::Retiring | State::Reserve => self.stopped(),
         }
         let is_at_ease = self.record.state == State::Standby && !self.memory.stint.struggling;
         if !is_at_ease || self.observed.api != Reach::Answers {
@@ -218,12 +223,10 @@ impl<'a> Turn<'a> {
 
     /// How long `wrong` has held without a break, in this state.
     pub(super) fn wait_while(&mut self, wrong: bool) -> Duration {
-        if !wrong {
-            self.memory.waiting_since = None;
-            return Duration::ZERO;
+        if wrong {
+            self.hurry(Pace::Watchful);
         }
-        self.hurry(Pace::Watchful);
-        self.now.instant - *self.memory.waiting_since.get_or_insert(self.now.instant)
+        held_for(&mut self.memory.waiting_since, wrong, self.now)
     }
 
     pub(super) fn time_in_state(&self) -> Duration {

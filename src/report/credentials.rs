@@ -14,10 +14,11 @@ use x509_cert::certificate::{CertificateInner, Raw};
 use x509_cert::der::Decode;
 use x509_cert::ext::pkix::BasicConstraints;
 
-use super::files::{File, Files};
 use super::verdict::is_in_service;
 use crate::api::KUBELET_FILES;
 use crate::convert::SERVICE_ACCOUNT_PATH;
+use crate::mounts::kubeconfig::{beside, configuration, in_use, kubeconfig_path};
+use crate::mounts::{File, Files};
 use crate::plan::Records;
 use crate::pod::{self, items, text};
 use crate::revision::{Draft, Entry, RevisionId};
@@ -154,43 +155,6 @@ fn lives_on_bound_token(draft: &Draft) -> bool {
         }
     }
     !draft.snapshot.role.is_apiserver() && by_kubeconfig.unwrap_or(by_default)
-}
-
-fn kubeconfig_path(files: Files<'_>, container: &Value) -> Option<PathBuf> {
-    // By words, because the command may be a shell script.
-    let split = pod::command_line(container).flat_map(str::split_whitespace);
-    let words = serde_json::json!({"args": split.collect::<Vec<_>>()});
-    let flag = |name| pod::flag(&words, name).filter(|path| !path.is_empty()).map(PathBuf::from);
-    let configured = || {
-        let config = configuration(&files.open(&flag("config")?)?);
-        config["clientConnection"]["kubeconfig"].as_str().map(PathBuf::from)
-    };
-    let variable = || {
-        let variable = items(&container["env"]).find(|variable| variable["name"] == "KUBECONFIG");
-        variable?["value"].as_str().map(PathBuf::from)
-    };
-    configured().or_else(|| flag("kubeconfig")).or_else(variable)
-}
-
-/// A kubeconfig or a component's configuration. Any other file is null, and costs no parsing.
-fn configuration(file: &File) -> Value {
-    let content = str::from_utf8(file.bytes()).unwrap_or_default();
-    let is_one = ["contexts", "clientConnection"].iter().any(|key| content.contains(key));
-    is_one.then(|| serde_saphyr::from_str(content).ok()).flatten().unwrap_or_default()
-}
-
-/// The `user` or `cluster` of a kubeconfig's current context, or else of its first.
-fn in_use<'a>(config: &'a Value, part: &str) -> &'a Value {
-    let named = |list: &'a Value, name: &Value| {
-        items(list).find(|item| text(&item["name"]) == text(name)).unwrap_or(&list[0])
-    };
-    let context = &named(&config["contexts"], &config["current-context"])["context"];
-    &named(&config[format!("{part}s")], &context[part])[part]
-}
-
-/// A path in a kubeconfig is relative to its folder.
-fn beside(file: &Path, name: &str) -> PathBuf {
-    file.parent().unwrap_or(file).join(name)
 }
 
 /// When a PEM file stops being of use: with its leaf, or, as a bundle of authorities may keep old

@@ -5,7 +5,6 @@
 mod board;
 mod credentials;
 mod events;
-mod files;
 mod log;
 mod metrics;
 mod node;

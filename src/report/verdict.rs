@@ -55,6 +55,8 @@ pub(crate) enum Concern {
     RuntimeUnavailable,
     Paused,
     StoreFailed,
+    ClusterStateLost,
+    NodeDeleted,
     StaticCopyNotRunning,
     NotSaved,
     RevisionDamaged,
@@ -119,10 +121,24 @@ impl Facts<'_> {
             Concern::Paused.because("Nothing would be activated. Run `pod-checkpointer resume`.")
         });
         let unwritable = self.write_fault.map(|f| Concern::StoreFailed.because(&f.message));
-        [no_daemon, no_runtime, paused, unwritable, self.static_copy()]
+        [no_daemon, no_runtime, paused, unwritable, self.lost_node(), self.static_copy()]
             .into_iter()
             .flatten()
             .collect()
+    }
+
+    /// Checkpoints alone hold the node up, with files and tokens that nothing renews.
+    fn lost_node(&self) -> Option<Finding> {
+        let mut needed = self.records.iter().filter(|(_, r)| r.own || r.role.is_essential());
+        needed.find_map(|(id, record)| {
+            let error = record.status.error.as_ref()?;
+            let concerns = [
+                (Reason::ClusterStateLost, Concern::ClusterStateLost),
+                (Reason::NodeDeleted, Concern::NodeDeleted),
+            ];
+            let (_, concern) = concerns.into_iter().find(|(reason, _)| error.is(*reason))?;
+            Some(concern.because(&error.message).about(id))
+        })
     }
 
     fn static_copy(&self) -> Option<Finding> {

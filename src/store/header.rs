@@ -61,11 +61,10 @@ impl Header {
 }
 
 impl Cluster {
-    /// Whether what is known of `other` shows it to be another cluster.
+    /// Whether what is known of `other` shows it to be another cluster. A new Node does not: the
+    /// old one may just have been deleted.
     pub(crate) fn differs_from(&self, other: &Self) -> bool {
         let known = !self.authorities.is_empty() && !other.authorities.is_empty();
-        let uids = self.node_uid.as_ref().zip(other.node_uid.as_ref());
-        (known && self.authorities.is_disjoint(&other.authorities))
-            || uids.is_some_and(|(ours, theirs)| ours != theirs)
+        known && self.authorities.is_disjoint(&other.authorities)
     }
 }

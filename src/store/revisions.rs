@@ -133,6 +133,13 @@ impl Store {
         Ok(Draft { snapshot, contents })
     }
 
+    /// The best way back that can be read, or else the newest revision that can.
+    pub(crate) fn read_best_draft(&self, id: &WorkloadId) -> Option<Draft> {
+        let record = self.records.get(id)?;
+        let ranked = record.ways_back().chain(record.revisions.iter().rev().map(|s| &s.id));
+        ranked.filter(|r| self.is_whole(id, r)).find_map(|r| self.read_draft(id, r).ok())
+    }
+
     pub(super) fn remove_unlisted(&mut self, id: &WorkloadId, record: &Record) -> Result<()> {
         let stored = self.on_disk.revisions.get(id).into_iter().flat_map(BTreeMap::keys);
         let unlisted = stored.filter(|r| record.standing(r).is_none() && !self.is_active(id, r));

@@ -176,28 +176,37 @@ fn a_bad_flag_or_folder_gives_one_line_and_a_failure() {
 
 #[test]
 fn another_clusters_store_is_set_aside_and_never_activated() {
-    for_each(&["a new authority, and no API yet", "the same authority, a new Node"], |case| {
-        let (mut node, daemon) = Node::with_web();
-        drop(daemon);
-        node.runtime.machine().pods.clear();
-        if case.contains("no API") {
-            node.join_another_cluster();
-            node.api.set_fault(Some(Fault::Down));
-        } else {
-            node.api.cluster().history.clear();
-            node.api.cluster().node["metadata"]["uid"] = "another".into();
-        }
-        let daemon = node.start();
-        node.wait("it says so", || daemon.log().contains("another cluster's"));
-        node.hold("nothing is active", || !node.is_active());
-        let kept = files(&node.path("store/previous-cluster"));
-        assert!(kept.iter().any(|path| read(path) == FIRST_KEY), "{kept:?}");
+    let (mut node, daemon) = Node::with_web();
+    drop(daemon);
+    node.runtime.machine().pods.clear();
+    node.join_another_cluster();
+    node.api.set_fault(Some(Fault::Down));
+    let daemon = node.start();
+    node.wait("it says so", || daemon.log().contains("another cluster's"));
+    node.hold("nothing is active", || !node.is_active());
+    let kept = files(&node.path("store/previous-cluster"));
+    assert!(kept.iter().any(|path| read(path) == FIRST_KEY), "{kept:?}");
 
-        node.api.set_fault(None);
-        node.add_parent("web", "the new cluster's");
-        node.wait_for_key("web", "the new cluster's");
-        assert_eq!(node.state("web")["revisions"].as_array().unwrap().len(), 1);
-    });
+    node.api.set_fault(None);
+    node.add_parent("web", "the new cluster's");
+    node.wait_for_key("web", "the new cluster's");
+    assert_eq!(node.state("web")["revisions"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn a_new_node_under_the_same_authority_loses_nothing() {
+    let (node, daemon) = Node::with_web();
+    drop(daemon);
+    node.runtime.machine().pods.clear();
+    node.api.cluster().history.clear();
+    node.api.cluster().node["metadata"]["uid"] = "another".into();
+    // The second leader finds the new UID in the store's header.
+    for _ in 0..2 {
+        let daemon = node.start();
+        node.wait("it leads", || daemon.times_led() == 1);
+        node.wait("it says so", || node.state("web")["status"]["error"]["reason"] == "NodeDeleted");
+        node.hold("it is kept", || node.saved_key("web").as_deref() == Some(FIRST_KEY));
+    }
 }
 
 #[test]

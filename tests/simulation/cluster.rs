@@ -10,7 +10,10 @@ pub(super) struct Cluster {
     /// By [`App`].
     pub(super) sets: [Set; 4],
     pub(super) pods: Vec<Pod>,
+    /// The Node has the label that selects it.
     pub(super) is_master: bool,
+    pub(super) node_uid: u32,
+    pub(super) created: Timestamp,
     /// Goes up with every change.
     pub(super) version: u64,
 }
@@ -55,7 +58,14 @@ impl Cluster {
                 next_pod_at: None,
             }
         });
-        Self { sets, pods: Vec::new(), is_master: true, version: 0 }
+        Self {
+            sets,
+            pods: Vec::new(),
+            is_master: true,
+            node_uid: 0,
+            created: clock.wall(),
+            version: 0,
+        }
     }
 
     pub(super) fn set(&self, app: App) -> &Set {
@@ -79,12 +89,22 @@ impl Cluster {
             .for_each(|pod| pod.terminating = true);
     }
 
+    /// The checkpointer's own DaemonSet is taken to select every node.
+    pub(super) fn is_wanted(&self, app: App) -> bool {
+        self.set(app).exists && (self.is_master || app == App::Checkpointer)
+    }
+
+    /// The kubelet registers it again at once, without its labels.
+    pub(super) fn delete_node(&mut self) {
+        (self.is_master, self.node_uid) = (false, self.node_uid + 1);
+        self.version += 1;
+    }
+
     /// The old pod goes before the new one is made, as in a rolling update with no surge.
     pub(super) fn run_controllers(&mut self, clock: &Clock) {
         for app in App::ALL {
             let set = self.set(app);
-            // The checkpointer's own DaemonSet is taken to select every node.
-            let is_wanted = set.exists && (self.is_master || app == App::Checkpointer);
+            let is_wanted = self.is_wanted(app);
             let is_current =
                 |pod: &Pod| (pod.template, pod.annotated) == (set.template, set.annotated);
             if self.pod(app).is_some_and(|pod| !is_wanted || pod.failed || !is_current(pod)) {

@@ -1,6 +1,6 @@
 //! The daemon's loop around the real plan and the real store, fed from the model.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -10,8 +10,8 @@ use super::kubelet::MANIFESTS;
 use super::workloads::{App, Behaviour, Key, ROLE_LABEL};
 use super::world::World;
 use crate::plan::{
-    ApiPod, Identity, Observed, Pace, Plan, Planner, PodList, Problem, Reach, Record, Records,
-    Saved, Settings,
+    ApiNode, ApiPod, Identity, Observed, Pace, Plan, Planner, PodList, Problem, Reach, Record,
+    Records, Saved, Settings,
 };
 use crate::revision::RevisionId;
 use crate::store::{Layout, MemoryDisk, Outcome, Store};
@@ -33,6 +33,7 @@ pub(super) struct Leader {
     /// By pod UID.
     saved: BTreeMap<String, (Key, RevisionId)>,
     probed: Vec<String>,
+    wants_evidence: BTreeSet<WorkloadId>,
     faults: BTreeMap<WorkloadId, Problem>,
     pub(super) pace: Pace,
 }
@@ -71,6 +72,7 @@ impl Leader {
             relist: false,
             saved: BTreeMap::new(),
             probed: Vec::new(),
+            wants_evidence: BTreeSet::new(),
             faults: BTreeMap::new(),
             pace: Pace::Watchful,
         })
@@ -92,9 +94,15 @@ impl Leader {
             namespaces: None,
             pods: cluster.pods.iter().map(|pod| self.api_pod(pod, cluster, world)).collect(),
         });
-        let is_master = self.view.as_ref().map(|_| world.cluster.is_master);
-        let labels = is_master
-            .map(|is| is.then(|| (ROLE_LABEL.into(), String::new())).into_iter().collect());
+        let label = world.cluster.is_master.then(|| (ROLE_LABEL.into(), String::new()));
+        let node = ApiNode {
+            name: "node".to_owned(),
+            uid: Some(world.cluster.node_uid.to_string()),
+            labels: label.into_iter().collect(),
+            cluster_created: Some(world.cluster.created),
+        };
+        let evidence = self.wants_evidence.iter();
+        let evidence = evidence.filter_map(|id| Some((id.clone(), world.evidence(App::of(id))?)));
 
         let running: Vec<_> =
             world.runtime.sandboxes.iter().map(|sandbox| sandbox.pod.clone()).collect();
@@ -123,7 +131,8 @@ impl Leader {
             probes: &probes.collect(),
             api,
             pods: list.as_ref(),
-            node_labels: labels.as_ref(),
+            node: Some(&node),
+            evidence: &evidence.collect(),
             faults: &self.faults,
         };
         self.planner.plan(&mut self.records, observed, clock.for_plan())
@@ -145,6 +154,7 @@ impl Leader {
         let has_asked =
             (plan.relist && !self.relist) || plan.probes.keys().any(|id| !self.probed.contains(id));
         (self.pace, self.relist) = (plan.pace, plan.relist);
+        self.wants_evidence = plan.evidence;
         self.probed = plan.probes.into_keys().collect();
         (outcome, has_asked)
     }
@@ -203,7 +213,10 @@ impl Leader {
             terminal: pod.failed,
             role: draft.snapshot.role,
             shape,
-            node_selector: [(ROLE_LABEL.to_owned(), String::new())].into(),
+            node_selector: (pod.template.app != App::Checkpointer)
+                .then(|| (ROLE_LABEL.to_owned(), String::new()))
+                .into_iter()
+                .collect(),
             hold_up: world.kubelet.as_ref().and_then(|kubelet| kubelet.hold_up(&pod.uid)),
             saved: saved.map(|(_, revision)| Saved {
                 revision: Some(revision.clone()),

@@ -23,11 +23,13 @@ pub(super) struct Witness {
     api_is_away: bool,
     /// As far as a leader could know.
     api_last_away: Time,
-    /// These four are by [`App`].
+    /// These are by [`App`].
     pub(super) manifest_changes: [u32; 4],
     manifests: [Vec<Origin>; 4],
     checkpoint_last_ran: [Time; 4],
     overlap_since: [Option<Time>; 4],
+    /// The UID of the last Node that its controller has wanted a pod on.
+    last_node: [u32; 4],
 }
 
 impl Witness {
@@ -51,7 +53,17 @@ impl Witness {
         }
         for (id, action) in &plan.actions {
             match action {
-                Action::Erase => self.check_erasure(world, id),
+                Action::Erase => {
+                    self.check_erasure(world, id);
+                    let set = world.cluster.set(App::of(id));
+                    let node = self.last_node[App::of(id) as usize];
+                    assert!(
+                        node == world.cluster.node_uid
+                            || !set.annotated
+                            || leader.records[id].revisions.is_empty(),
+                        "promise 12: {id} is erased for having gone with its Node"
+                    );
+                }
                 Action::Uninstall => {
                     assert_eq!(leader.records.len(), 1, "promise 4: an early uninstall");
                 }
@@ -85,7 +97,8 @@ impl Witness {
         let set = cluster.set(app);
         let is_uninstalling = !cluster.set(App::Checkpointer).exists;
         let is_absent = cluster.pod(app).is_none_or(|pod| !pod.annotated);
-        let was_an_act = || !set.annotated || !cluster.is_master || is_unpivoted(world, id);
+        let works_elsewhere = !cluster.is_master && world.has_peer;
+        let was_an_act = || !set.annotated || works_elsewhere || is_unpivoted(world, id);
         let may_go = if app == App::Agent {
             is_absent || is_uninstalling
         } else {
@@ -106,6 +119,9 @@ impl Witness {
 
         for app in App::ALL {
             self.watch_manifests(world, app);
+            if world.cluster.is_wanted(app) {
+                self.last_node[app as usize] = world.cluster.node_uid;
+            }
         }
         for app in [App::Apiserver, App::Scheduler, App::Agent] {
             self.watch_overlap(world, app);

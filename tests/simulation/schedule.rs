@@ -23,6 +23,13 @@ pub(super) enum Fault {
     HoldBackReplacement(App, Time),
     DeleteWorkload(App),
     Annotate(App, bool),
+    /// The Node loses or gains the label that selects it.
+    Label(bool),
+    DeleteNode,
+    /// The node boots on an empty etcd.
+    LoseEtcd,
+    /// The labels are put back, and after the loss of a Node every workload is applied again.
+    MendCluster,
     KillContainers(App),
     PowerCut,
     /// After this many more operations on the disk.
@@ -91,6 +98,7 @@ impl Schedule {
         // A failed parent on a shared port takes connections at each restart, until it is killed.
         world.run_until(10 * SECOND, "promise 1: an API that stays", World::api_answers);
 
+        world.inject(Fault::MendCluster);
         for app in App::ALL {
             world.inject(Fault::Undo(app));
         }
@@ -121,7 +129,7 @@ impl Fault {
             Hangs if app == Scheduler || app == Checkpointer => Exits,
             other => other,
         };
-        match rng.u8(0..27) {
+        match rng.u8(0..30) {
             0..=4 => Self::Rollout(app, behaviour),
             5 => Self::Undo(app),
             6 => Self::RotateKey(app),
@@ -141,6 +149,8 @@ impl Fault {
             23 => Self::SilentWatch(some_time(rng)),
             24 => Self::LockHandover,
             25 => Self::ReadOnlyDisk(some_time(rng)),
+            26 | 27 => Self::Label(rng.u8(0..3) == 0),
+            28 => [Self::DeleteNode, Self::LoseEtcd][rng.usize(0..2)],
             _ => Self::ClockJump(rng.i64(-3600..3600)),
         }
     }
@@ -156,6 +166,9 @@ impl Fault {
                 | Self::ForceDeletePod(_)
                 | Self::DeleteWorkload(_)
                 | Self::Annotate(..)
+                | Self::Label(_)
+                | Self::DeleteNode
+                | Self::MendCluster
         )
     }
 }
@@ -192,6 +205,25 @@ impl World {
             Fault::HoldBackReplacement(app, time) => self.cluster.edit(app).held_until = now + time,
             Fault::DeleteWorkload(app) => self.cluster.edit(app).exists = false,
             Fault::Annotate(app, annotated) => self.cluster.edit(app).annotated = annotated,
+            Fault::Label(is_master) => {
+                self.cluster.is_master = is_master;
+                self.cluster.version += 1;
+            }
+            Fault::DeleteNode => self.cluster.delete_node(),
+            Fault::LoseEtcd => {
+                self.cut_power(SECOND);
+                self.cluster.delete_node();
+                self.cluster.pods.clear();
+                self.cluster.created = self.clock.wall();
+                self.cluster.sets.iter_mut().for_each(|set| set.exists = false);
+            }
+            Fault::MendCluster => {
+                let was_lost = self.cluster.node_uid > 0;
+                self.cluster.sets.iter_mut().for_each(|set| set.exists |= was_lost);
+                self.inject(Fault::Label(true));
+                // A demoted master may have uninstalled, and its next pod starts afresh.
+                self.outages.leader = self.outages.leader.min(now + SECOND);
+            }
             Fault::KillContainers(app) => {
                 let sandboxes = self.runtime.sandboxes.iter_mut().filter(|s| s.template.app == app);
                 sandboxes.for_each(|sandbox| sandbox.exit(137, &self.clock));

@@ -1,6 +1,7 @@
 //! The design's rules one at a time, each as a short story.
 
 mod leaving;
+mod letting_go;
 mod orders;
 mod own;
 mod races;
@@ -8,6 +9,7 @@ mod recovery;
 mod rollouts;
 
 use super::clock::{MINUTE, SECOND};
+use super::schedule::Fault;
 use super::workloads::{App, Options};
 use super::world::World;
 use crate::plan::{DecisionKind, Orders, Record, ServedBy, Status};
@@ -94,7 +96,7 @@ impl World {
     }
 
     fn demote(&mut self) {
-        self.cluster.is_master = false;
+        self.inject(Fault::Label(false));
         self.nudge();
     }
 

@@ -11,7 +11,7 @@ use super::leader::{Leader, create_store};
 use super::promises::Witness;
 use super::runtime::{Runtime, Surroundings};
 use super::workloads::{App, Behaviour, Options};
-use crate::plan::{Decision, Identity, Pace, Record};
+use crate::plan::{Decision, Doer, Evidence, Identity, Pace, Record};
 use crate::store::{Disk, MemoryDisk};
 
 pub(super) struct World {
@@ -111,6 +111,15 @@ impl World {
     pub(super) fn api_answers(&self) -> bool {
         self.clock.has_reached(self.outages.etcd)
             && (self.has_peer || self.runtime.answers(App::Apiserver))
+    }
+
+    /// While this node's scheduler serves, it is the one that holds the Lease.
+    pub(super) fn evidence(&self, app: App) -> Option<Evidence> {
+        let serves = self.runtime.answers(app);
+        let is_another = self.has_peer && (app == App::Apiserver || !serves);
+        let doer = if is_another { Doer::AnotherNode } else { Doer::Any };
+        let evidence = Evidence { after: self.clock.instant(self.clock.now), doer };
+        (self.api_answers() && (serves || self.has_peer)).then_some(evidence)
     }
 
     pub(super) fn record(&self, app: App) -> Option<&Record> {

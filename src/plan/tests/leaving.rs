@@ -1,6 +1,6 @@
 //! What counts as a parent's departure, and how long an erasure waits.
 
-use super::scene::{ORDINARY, PERIOD, SCHEDULER, Scene};
+use super::scene::{Job, ORDINARY, PERIOD, SCHEDULER, Scene};
 use crate::plan::{DecisionKind, ParentStanding, Reach};
 use crate::workload::Kind;
 
@@ -45,7 +45,7 @@ fn a_deleted_parent_is_remembered_until_the_runtime_shows_it_gone() {
 }
 
 #[test]
-fn an_essential_successor_that_opts_out_ends_nothing_until_it_runs() {
+fn an_essential_successor_that_opts_out_ends_nothing_until_it_serves() {
     let mut scene = Scene::at_rest(SCHEDULER);
     scene.list.pods.clear();
     scene.runtime.clear();
@@ -53,6 +53,9 @@ fn an_essential_successor_that_opts_out_ends_nothing_until_it_runs() {
     scene.wait(1);
     assert_eq!(scene.state(), "standby");
     scene.start('b');
+    scene.wait(2 * PERIOD);
+    assert_eq!(scene.state(), "standby");
+    scene.become_ready('b');
     scene.pass();
     assert_eq!(scene.state(), "retiring");
 }
@@ -62,12 +65,13 @@ fn a_replica_has_moved_only_if_a_list_says_so() {
     let mut scene = Scene::empty(SCHEDULER);
     scene.id.kind = Kind::Deployment;
     scene.roll_out('a', '1');
+    scene.job = Job::DoneByAnotherNode;
     scene.lose_parent();
     scene.has_list = false;
     scene.wait(PERIOD);
     assert_eq!(scene.state(), "standingIn");
     scene.has_list = true;
-    scene.pass();
+    scene.wait(PERIOD + 1);
     assert_eq!(scene.state(), "reserve");
 }
 

@@ -1,8 +1,10 @@
 //! The plan alone, on observations set by hand: for moments that the simulation cannot aim at.
 
+mod experiments;
 mod handover;
 mod leaving;
 mod proving;
+mod registration;
 mod scene;
 mod standing_in;
 mod status;

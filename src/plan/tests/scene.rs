@@ -34,6 +34,9 @@ pub(super) struct Scene {
     pub(super) api: Reach,
     pub(super) list: PodList,
     pub(super) has_list: bool,
+    pub(super) node: ApiNode,
+    /// What a look for evidence would find.
+    pub(super) job: Job,
     pub(super) now: Now,
     pub(super) records: Records,
     /// The last plan, with the actions and decisions of all the earlier ones.
@@ -42,6 +45,17 @@ pub(super) struct Scene {
     faults: BTreeMap<WorkloadId, Problem>,
     /// The containers whose probes would pass.
     ready: BTreeSet<String>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Job {
+    Unseen,
+    /// By a copy that cannot be told from this node's.
+    Done,
+    DoneByAnotherNode,
+    DoneForOtherNodes,
+    /// It was done at this time, which still counts.
+    LastDone(Instant),
 }
 
 pub(super) fn revision(digit: char) -> RevisionId {
@@ -75,6 +89,8 @@ impl Scene {
             api: Reach::Answers,
             list: PodList { listed_at: now.instant, namespaces: None, pods: Vec::new() },
             has_list: true,
+            node: ApiNode { uid: Some("first".to_owned()), ..ApiNode::default() },
+            job: Job::Unseen,
             now,
             records: Records::new(),
             plan: Plan::default(),
@@ -238,6 +254,7 @@ impl Scene {
 
     pub(super) fn change_leader(&mut self) {
         (self.planner, self.plan.probes) = (planner(Identity::Process), BTreeMap::new());
+        self.plan.evidence.clear();
     }
 
     pub(super) fn let_the_static_copy_lead(&mut self) {
@@ -255,6 +272,19 @@ impl Scene {
             self.list.listed_at = self.now.instant;
         }
         let probes = self.plan.probes.keys().map(|id| (id.clone(), self.ready.contains(id)));
+        let evidence = match self.job {
+            Job::Unseen => None,
+            Job::Done => Some((self.now.instant, Doer::Any)),
+            Job::DoneByAnotherNode => Some((self.now.instant, Doer::AnotherNode)),
+            Job::DoneForOtherNodes => Some((self.now.instant, Doer::MustBeThisNode)),
+            Job::LastDone(after) => Some((after, Doer::Any)),
+        };
+        let evidence = self
+            .plan
+            .evidence
+            .iter()
+            .zip(evidence)
+            .map(|(id, (after, doer))| (id.clone(), Evidence { after, doer }));
         let observed = Observed {
             disk: &self.disk,
             runtime: self.has_runtime.then_some(&self.runtime),
@@ -262,7 +292,8 @@ impl Scene {
             probes: &probes.collect(),
             api: self.api,
             pods: self.has_list.then_some(&self.list),
-            node_labels: None,
+            node: Some(&self.node),
+            evidence: &evidence.collect(),
             faults: &self.faults,
         };
         let mut plan = self.planner.plan(&mut self.records, observed, self.now);

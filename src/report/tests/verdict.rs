@@ -38,6 +38,22 @@ fn the_node_itself_must_work() {
 }
 
 #[test]
+fn a_control_plane_that_went_with_its_node_is_named_once() {
+    let losses =
+        [(Reason::NodeDeleted, "NodeDeleted"), (Reason::ClusterStateLost, "ClusterStateLost")];
+    for (reason, name) in losses {
+        let lose =
+            |node: &mut Node, name| node.record(name).status.error = Some(reason.because(""));
+        gives(&[name], |node| lose(node, OWN));
+        gives(&[name], |node| [OWN, SCHEDULER].into_iter().for_each(|name| lose(node, name)));
+        gives(&[], |node| {
+            lose(node, SCHEDULER);
+            node.record(SCHEDULER).role = Role::Ordinary;
+        });
+    }
+}
+
+#[test]
 fn the_kubelet_must_really_run_the_static_copy() {
     let reasons = &["StaticCopyNotRunning"];
     gives(reasons, |node| node.kill("static-copy"));

@@ -1,12 +1,11 @@
 //! Parents that go, for good or not, and the checkpointer's own leaving.
 
-use super::{master_with, one_of_several_masters, only_master};
+use super::{one_of_several_masters, only_master};
 use crate::plan::DecisionKind::{Activated, Erased, HandedOver, HandingOver, Retiring};
 use crate::simulation::clock::{MINUTE, SECOND};
 use crate::simulation::leader::GRACE;
 use crate::simulation::schedule::Fault;
-use crate::simulation::workloads::App::{self, Agent, Apiserver, Checkpointer, Scheduler};
-use crate::simulation::workloads::Options;
+use crate::simulation::workloads::App::{Agent, Apiserver, Checkpointer, Scheduler};
 
 #[test]
 fn a_deleted_pod_stays_deleted() {
@@ -72,46 +71,6 @@ fn an_essential_successor_without_the_annotation_is_handed_over_to_before_the_er
     world.until_rest();
     let decided = world.decided(Apiserver);
     assert_eq!(decided, [Activated, HandingOver, HandedOver, Retiring, Erased]);
-}
-
-#[test]
-fn a_demoted_master_loses_its_checkpoints() {
-    let mut world = one_of_several_masters();
-    world.demote();
-    world.run_until(5 * MINUTE, "the erasure", |world| {
-        world.leader.as_ref().unwrap().records.len() == 1
-    });
-    assert!(App::ALL[..3].iter().all(|app| world.count(*app, Erased) == 1));
-}
-
-#[test]
-fn the_only_apiserver_stays_though_its_node_is_demoted() {
-    let mut world = only_master();
-    world.demote();
-    world.run_for(5 * MINUTE);
-    assert_eq!(
-        (world.state(Apiserver), world.reason(Apiserver)),
-        ("standingIn", Some("StillNeeded"))
-    );
-    world.stays_as_it_is(30);
-}
-
-#[test]
-fn a_replica_that_has_moved_waits_on_disk_for_the_api_to_be_lost() {
-    let mut world =
-        master_with(Scheduler, Options { is_deployment: true, ..Options::default() }, true);
-    world.inject(Fault::HoldBackReplacement(Scheduler, 20 * MINUTE));
-    world.inject(Fault::DeletePod(Scheduler));
-    world.run_for(GRACE - SECOND);
-    assert_eq!(world.state(Scheduler), "standingIn");
-    world.run_for(10 * MINUTE);
-    assert_eq!((world.state(Scheduler), world.runtime.running(Scheduler).count()), ("reserve", 0));
-
-    world.inject(Fault::EtcdOutage(MINUTE));
-    world.run_for(SECOND);
-    assert_eq!(world.state(Scheduler), "standingIn");
-    world.until_state(Scheduler, "reserve");
-    world.until_rest();
 }
 
 #[test]

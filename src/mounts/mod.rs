@@ -1,5 +1,7 @@
 //! Reads a file by the path at which a checkpoint's container would find it.
 
+pub(crate) mod kubeconfig;
+
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
@@ -11,12 +13,12 @@ use crate::revision::{Draft, Entry, Mount};
 const LARGEST_FILE: u64 = 1 << 20;
 
 #[derive(Clone, Copy)]
-pub(super) enum Files<'a> {
+pub(crate) enum Files<'a> {
     Host,
     Container { draft: &'a Draft, container: &'a Value },
 }
 
-pub(super) enum File {
+pub(crate) enum File {
     Host(PathBuf, Vec<u8>),
     /// By its path in the revision.
     Saved(PathBuf, Vec<u8>),
@@ -26,7 +28,7 @@ pub(super) enum File {
 
 impl Files<'_> {
     /// `None` for a file of the image, and for one that we cannot see.
-    pub(super) fn open(self, path: &Path) -> Option<File> {
+    pub(crate) fn open(self, path: &Path) -> Option<File> {
         let Self::Container { draft, container } = self else { return on_host(path) };
         let mounts = items(&container["volumeMounts"])
             .filter_map(|mount| Some((mount, path.strip_prefix(text(&mount["mountPath"])).ok()?)));
@@ -59,7 +61,7 @@ impl Files<'_> {
 }
 
 impl File {
-    pub(super) fn bytes(&self) -> &[u8] {
+    pub(crate) fn bytes(&self) -> &[u8] {
         match self {
             Self::Host(_, bytes) | Self::Saved(_, bytes) => bytes,
             Self::Live => &[],
