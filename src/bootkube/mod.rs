@@ -19,6 +19,7 @@ use crate::api::Pods;
 use crate::keys;
 use crate::plan::{Identity, Origin, Parent, Reach, Records, RuntimePod, State};
 use crate::store::{Layout, Store};
+use crate::workload::WorkloadId;
 
 /// Longer than bootkube's pass, which puts a changed manifest back.
 const DISLODGE_EVERY: Duration = Duration::from_secs(10);
@@ -163,11 +164,14 @@ fn import(
 }
 
 /// Removes bootkube's own files of the checkpoints that were imported. They hold the same Secrets.
-pub(crate) fn erase_imported(store: &Store) -> Result<()> {
-    let mut paths = BTreeSet::new();
-    for (namespace, name) in store.header().imported.iter().filter_map(|key| key.split_once('/')) {
-        paths.extend(checkpoint::files_of(root(store.layout()), namespace, name));
-    }
+pub(crate) fn erase_imported(store: &Store, only: Option<&WorkloadId>) -> Result<()> {
+    let imported = store.header().imported.iter().filter_map(|key| key.split_once('/'));
+    let paths: BTreeSet<_> = imported
+        .filter(|(namespace, name)| {
+            only.is_none_or(|id| id.namespace == *namespace && id.could_name(name))
+        })
+        .flat_map(|(namespace, name)| checkpoint::files_of(root(store.layout()), namespace, name))
+        .collect();
     paths.iter().try_for_each(|path| store.remove_foreign(path))
 }
 

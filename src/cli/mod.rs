@@ -11,6 +11,7 @@ macro_rules! say {
 mod completions;
 mod daemon;
 mod export;
+mod forget;
 mod go_flags;
 mod history;
 mod manifest;
@@ -61,6 +62,8 @@ enum Command {
     Pause(pause::PauseArgs),
     /// End a pause
     Resume(pause::ResumeArgs),
+    /// Erase one workload's checkpoint from this node
+    Forget(forget::Args),
     /// Erase every checkpoint from this node
     Purge(purge::Args),
     /// Print a shell's completion script
@@ -99,6 +102,7 @@ pub fn run() -> ExitCode {
         Some(Command::Export(args)) => export::run(&args),
         Some(Command::Pause(args)) => pause::pause(&args),
         Some(Command::Resume(args)) => pause::resume(&args),
+        Some(Command::Forget(args)) => forget::run(&args),
         Some(Command::Purge(args)) => purge::run(&args),
         Some(Command::Pivot(args)) => pivot::run(&args),
         Some(Command::Unpivot(args)) => unpivot::run(&args),

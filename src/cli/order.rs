@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::node::{NodeArgs, positive_duration};
 use crate::daemon::{Errand, LockFiles};
@@ -36,4 +36,14 @@ impl OrderArgs {
     pub(super) fn has_daemon(&self) -> Result<bool> {
         LockFiles::is_led(&self.node.lock_file)
     }
+}
+
+/// Asks before an erasure.
+pub(super) fn confirm(question: &str) -> Result<()> {
+    eprint!("{question} [y/N] ");
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    let is_yes = matches!(answer.trim().to_lowercase().as_str(), "y" | "yes");
+    ensure!(is_yes, "nothing was erased; answer yes, or use --yes");
+    Ok(())
 }

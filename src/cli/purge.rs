@@ -2,9 +2,9 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
-use super::order::OrderArgs;
+use super::order::{OrderArgs, confirm};
 use crate::store::Store;
 use crate::{rescue, task};
 
@@ -61,11 +61,5 @@ fn ask(store: &Store) -> Result<()> {
     if store.records().values().any(|record| record.role.is_essential()) {
         eprintln!("The self-hosted control plane will then not start on this node after a reboot.");
     }
-    eprint!("Erase them? [y/N] ");
-    let mut answer = String::new();
-    std::io::stdin().read_line(&mut answer)?;
-    if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
-        bail!("nothing was erased; answer yes, or use --yes");
-    }
-    Ok(())
+    confirm("Erase them?")
 }

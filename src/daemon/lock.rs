@@ -1,6 +1,6 @@
 //! One `flock` picks the leader. A second, on a file beside it, is how the DaemonSet's copy asks for
 //! the first: the kernel withdraws that request too when its holder dies.
-//! A third is how `purge` asks every copy for it.
+//! A third is how `purge` and `forget` ask every copy for it.
 //!
 //! No file is ever unlinked, or two copies could each lock their own.
 

@@ -113,7 +113,7 @@ async fn wait_for_runtime(config: &Config, reporter: &mut Reporter) {
     reporter.runtime_fails(None);
 }
 
-/// Returns after an uninstall, or when `purge` or another copy asks for the lock.
+/// Returns after an uninstall, or when a command or another copy asks for the lock.
 async fn lead(
     config: &Config,
     reporter: &mut Reporter,
@@ -125,7 +125,7 @@ async fn lead(
     let mut asked_at = None;
     loop {
         if lock.is_purge_announced() {
-            tracing::info!("yielding to `purge`");
+            tracing::info!("yielding to `purge` or `forget`");
             reporter.leave_node().await;
             return Ok(Progress::Leading);
         }

@@ -1,12 +1,12 @@
 //! What the commands that work with no API have in common.
 
 mod changes;
-mod purge;
+mod erase;
 
 use anyhow::{Context, Result, bail};
 
 pub(crate) use self::changes::changes;
-pub(crate) use self::purge::{purge, standing_in};
+pub(crate) use self::erase::{check_has_no_parent, forget, purge, standing_in};
 use crate::plan::{Origin, Record, RuntimePod};
 use crate::revision::RevisionId;
 use crate::store::{Layout, Store};

@@ -107,6 +107,23 @@ fn an_import_is_older_than_the_parents_revision_and_happens_once() {
 }
 
 #[test]
+fn forget_takes_bootkubes_files_of_that_workload_and_of_no_other() {
+    let node = Node::new();
+    node.api.set_fault(Some(Fault::Down));
+    for name in ["web", "other"] {
+        place(&node, "inactive-manifests", &checkpoint(&node, name));
+    }
+    let _daemon = node.start();
+    node.wait("both are imported", || node.manifests().len() == 2);
+    succeeds(&node, "forget web --yes");
+    for folder in ["inactive-manifests", "checkpoint-secrets"] {
+        let left = files(&node.path(folder));
+        let is_others = |path: &PathBuf| path.to_str().unwrap().contains("other-");
+        assert!(!left.is_empty() && left.iter().all(is_others), "{left:?}");
+    }
+}
+
+#[test]
 fn what_cannot_be_imported_stays_and_stops_nothing_else() {
     let node = Node::new();
     node.api.set_fault(Some(Fault::Down));

@@ -74,6 +74,8 @@ pub(crate) struct Cluster {
     pub(crate) tokens: Vec<String>,
     /// How many seconds ago each new token was issued.
     pub(crate) token_age: i64,
+    /// Who keeps renewing the scheduler's Lease.
+    pub(crate) lease_holder: Option<String>,
     fault: Option<Fault>,
     /// A connection lasts while this stays the same.
     epoch: u32,
@@ -188,6 +190,7 @@ impl Api {
                     Some(whole(200, cluster.node.to_string()))
                 }
                 (_, Call::Write) => Some(whole(201, body.to_string())),
+                _ if query.resource == "kube-scheduler" => Some(cluster.lease()),
                 _ => Some(refusal(404)),
             }
         };
@@ -257,6 +260,16 @@ impl Cluster {
             _ => {}
         }
         whole(200, list.to_string())
+    }
+
+    fn lease(&self) -> Answer {
+        let renewed = self.lease_holder.as_ref().map(|_| format!("{:.6}", Timestamp::now()));
+        let spec = json!({
+            "holderIdentity": self.lease_holder,
+            "renewTime": renewed,
+            "leaseDurationSeconds": 15,
+        });
+        whole(200, json!({"metadata": {}, "spec": spec}).to_string())
     }
 
     fn issue_token(&mut self, spec: &Value) -> Answer {

@@ -15,15 +15,15 @@ use crate::{for_each, objects};
 const SECOND_KEY: &str = "the second key of web";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Leader {
+pub(crate) enum Leader {
     Daemon,
     Nobody,
 }
 
-const BOTH: [Leader; 2] = [Leader::Daemon, Leader::Nobody];
+pub(crate) const BOTH: [Leader; 2] = [Leader::Daemon, Leader::Nobody];
 
 impl Leader {
-    fn keep(self, daemon: Daemon) -> Option<Daemon> {
+    pub(crate) fn keep(self, daemon: Daemon) -> Option<Daemon> {
         (self == Self::Daemon).then_some(daemon)
     }
 }
@@ -56,7 +56,7 @@ pub(crate) fn succeeds(node: &Node, words: &str) -> String {
 }
 
 #[track_caller]
-fn fails(node: &Node, words: &str, cause: &str) {
+pub(crate) fn fails(node: &Node, words: &str, cause: &str) {
     let (code, said) = run(node, words);
     assert!(code != 0 && said.contains(cause), "{words}: {code}: {said}");
 }
@@ -67,7 +67,7 @@ fn revisions(node: &Node) -> Vec<String> {
     all.map(|revision| revision["id"].as_str().unwrap().to_owned()).collect()
 }
 
-fn running(node: &Node) -> Vec<bool> {
+pub(crate) fn running(node: &Node) -> Vec<bool> {
     node.runtime.machine().pods.iter().map(|pod| pod.running).collect()
 }
 
@@ -93,7 +93,7 @@ fn rolled_out() -> (Node, Daemon) {
 }
 
 /// The API and the parent are gone, and the checkpoint runs.
-fn standing_in() -> (Node, Daemon) {
+pub(crate) fn standing_in() -> (Node, Daemon) {
     let (node, daemon) = Node::with_web();
     node.api.set_fault(Some(Fault::Down));
     node.runtime.machine().pods.clear();

@@ -1,4 +1,4 @@
-//! Erases everything of ours from a node, with or without a daemon on it.
+//! Erases one checkpoint or everything of ours from a node, with or without a daemon on it.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -10,6 +10,7 @@ use super::{is_own, list, live_checkpoints};
 use crate::bootkube;
 use crate::cri::{Client, Runtime};
 use crate::daemon::{Errand, LockFiles};
+use crate::plan::{ParentStanding, Record};
 use crate::store::Store;
 use crate::workload::WorkloadId;
 
@@ -26,18 +27,8 @@ pub(crate) fn standing_in(store: &Store) -> BTreeSet<WorkloadId> {
 /// Returns a warning if checkpoints may still run. Our own manifest goes last: after a power cut the
 /// static copy starts, and the node is protected as before.
 pub(crate) async fn purge(errand: &Errand, force: bool) -> Result<Option<String>> {
-    let deadline = Instant::now().checked_add(errand.timeout);
-    let is_late = || deadline.is_some_and(|deadline| Instant::now() >= deadline);
-    let lock = LockFiles::open(&errand.lock_file)?;
-    while !(lock.try_announce_purge()? && lock.try_lead()?) {
-        ensure!(
-            !is_late(),
-            "nothing was erased: whoever holds {} did not give way",
-            errand.lock_file.display()
-        );
-        tokio::time::sleep(POLL).await;
-    }
-
+    let is_late = deadline(errand);
+    let _lock = take_lock(errand, is_late).await?;
     let mut store = Store::open(errand.layout.clone())?;
     let active = standing_in(&store);
     ensure!(force || active.is_empty(), "nothing was erased: {} now stands in", list(&active));
@@ -47,11 +38,66 @@ pub(crate) async fn purge(errand: &Errand, force: bool) -> Result<Option<String>
 
     withdraw(&mut store, |id| !own.contains(id))?;
     let others = stop(&client, |id| !own.contains(id), is_late).await;
-    bootkube::erase_imported(&store)?;
+    bootkube::erase_imported(&store, None)?;
     store.empty()?;
     withdraw(&mut store, |_| true)?;
     let stopped = others.and(stop(&client, |_| true, is_late).await);
     Ok(stopped.err().map(|error| format!("{error:#}")))
+}
+
+/// The daemon would save a parent again at once. With no runtime to ask, none is known to run.
+pub(crate) async fn check_has_no_parent(
+    errand: &Errand,
+    id: &WorkloadId,
+    record: &Record,
+) -> Result<()> {
+    let running = Runtime::new(Client::new(errand.runtime.clone())).pods(|_| false).await;
+    let asks = |uid| {
+        record.parents.get(uid).is_some_and(|p| p.standing == ParentStanding::Live && !p.opted_out)
+    };
+    if let Some(parent) = running.iter().flatten().find(|pod| pod.ready && asks(&pod.uid)) {
+        bail!(
+            "pod {} would be saved again; first delete {id}, or remove its checkpoint annotation",
+            parent.name
+        );
+    }
+    Ok(())
+}
+
+/// Returns a warning if the checkpoint may still run. Cut short, it leaves the workload whole, and
+/// the daemon carries on with it.
+pub(crate) async fn forget(errand: &Errand, id: &WorkloadId) -> Result<Option<String>> {
+    let is_late = deadline(errand);
+    let _lock = take_lock(errand, is_late).await?;
+    let mut store = Store::open(errand.layout.clone())?;
+    withdraw(&mut store, |other| other == id)?;
+    let stopped = stop(&Client::new(errand.runtime.clone()), |other| other == id, is_late).await;
+    bootkube::erase_imported(&store, Some(id))?;
+    store.erase(id)?;
+    store.amend_orders(|orders| {
+        orders.pins.remove(id);
+        orders.unpivoted.remove(id);
+    })?;
+    Ok(stopped.err().map(|error| format!("{error:#}")))
+}
+
+/// Gives a test of whether the errand's time is up.
+fn deadline(errand: &Errand) -> impl Fn() -> bool + Copy {
+    let deadline = Instant::now().checked_add(errand.timeout);
+    move || deadline.is_some_and(|deadline| Instant::now() >= deadline)
+}
+
+async fn take_lock(errand: &Errand, is_late: impl Fn() -> bool) -> Result<LockFiles> {
+    let lock = LockFiles::open(&errand.lock_file)?;
+    while !(lock.try_announce_purge()? && lock.try_lead()?) {
+        ensure!(
+            !is_late(),
+            "nothing was erased: whoever holds {} did not give way",
+            errand.lock_file.display()
+        );
+        tokio::time::sleep(POLL).await;
+    }
+    Ok(lock)
 }
 
 fn withdraw(store: &mut Store, wanted: impl Fn(&WorkloadId) -> bool) -> Result<()> {
