@@ -229,6 +229,12 @@ fn an_installers_daemon_set_is_used_unless_it_could_never_be_scheduled() {
 }
 
 #[test]
+fn unpivot_fails_if_a_component_is_missing() {
+    let node = Node::with(&[("kube-apiserver.yaml", APISERVER)]);
+    node.refuses("unpivot", "kube-scheduler has no checkpoint here");
+}
+
+#[test]
 fn only_one_run_at_a_time() {
     let node = Node::with(&[("kube-apiserver.yaml", APISERVER)]);
     let folder = fs::File::open(node.path("manifests")).unwrap();

@@ -70,7 +70,7 @@ impl Run {
     async fn plan_returns(&self, master: &Master, manifests: &[StaticPod]) -> Result<Vec<Return>> {
         let (workloads, pods) = (self.api.workloads().await?, self.api.pods_on(master).await?);
         let store = self.node.store()?;
-        let mut returns = Vec::new();
+        let (mut returns, mut absent) = (Vec::new(), Vec::new());
         for component in ORDER {
             let workload = Workload::find(&workloads, component, &pods)?;
             let mut stored = store.records().iter().filter(|(id, record)| {
@@ -78,11 +78,15 @@ impl Run {
                 is_this && record.role == Role::ControlPlane(component)
             });
             let stored = stored.next();
+            let manifest = manifests.iter().find(|m| m.component == component);
+            let parent = workload.as_ref().and_then(|workload| workload.parent(&pods));
+            if manifest.is_none() && stored.is_none() && parent.is_none() {
+                absent.push(component);
+            }
             let Some(id) = workload.as_ref().map(|w| &w.id).or(stored.map(|(id, _)| id)) else {
                 continue;
             };
-            let parent = workload.as_ref().and_then(|workload| workload.parent(&pods));
-            let source = match (manifests.iter().find(|m| m.component == component), stored) {
+            let source = match (manifest, stored) {
                 (Some(manifest), _) => Source::Manifest(manifest.clone()),
                 (None, Some((_, record))) => {
                     checkpointer::check_no_orders(&store)?;
@@ -92,15 +96,22 @@ impl Run {
                 (None, None) if parent.is_some() => {
                     bail!("{id} has no checkpoint here: see `pod-checkpointer status`")
                 }
-                (None, None) => {
-                    self.steps.say(&format!("{id} does not run here, so it gets no static pod"));
-                    continue;
-                }
+                (None, None) => continue,
             };
             returns.push(Return { component, id: id.clone(), workload, source });
         }
         let has_any = !manifests.is_empty() || !returns.is_empty();
         ensure!(has_any, "{} has no control plane, self-hosted or static", master.name);
+        for component in absent {
+            let name = component.name();
+            ensure!(
+                self.api.works(component).await?,
+                "{name} has no checkpoint here, and is not seen to work elsewhere: put a static \
+                 manifest for it in place, as `kubeadm init phase control-plane` does, and run \
+                 unpivot again"
+            );
+            self.steps.say(&format!("{name} works with no checkpoint here: it gets no static pod"));
+        }
         Ok(returns)
     }
 

@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use http::{Method, Request};
+use k8s_openapi::api::coordination::v1::Lease;
 use serde_json::{Value, json};
 
 use super::workloads::{self, SELF_HOSTED, Workload, node_label};
-use crate::api::{Credentials, describe, status_code};
+use crate::api::{Credentials, Renewals, describe, status_code};
 use crate::pod::{self, items, text};
 use crate::workload::{Component, Kind, WorkloadId};
 
@@ -64,6 +65,26 @@ impl Api {
         let answer = self.send(Method::GET, "/readyz", &Value::Null).await;
         let ready = answer.and_then(|answer| answer.context("it has no /readyz"));
         ready.map(drop).with_context(|| format!("the API at {} is not ready", self.server))
+    }
+
+    /// Whether any copy of it does its job: the apiserver answers, or the Lease is renewed.
+    pub(super) async fn works(&self, component: Component) -> Result<bool> {
+        if component == Component::Apiserver {
+            return self.check_ready().await.map(|()| true);
+        }
+        let (namespace, name) = (workloads::NAMESPACE, component.name());
+        let path = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{name}");
+        let (started, mut renewals) = (Instant::now(), Renewals::default());
+        while started.elapsed() < self.patience {
+            let sent = Instant::now();
+            let Some(lease) = self.send(Method::GET, &path, &Value::Null).await? else { break };
+            let lease: Lease = serde_json::from_value(lease).context(format!("GET {path}"))?;
+            if renewals.note(sent, &lease.spec.unwrap_or_default()).is_some() {
+                return Ok(true);
+            }
+            tokio::time::sleep(RETRY_AFTER).await;
+        }
+        Ok(false)
     }
 
     pub(super) async fn master(&self, name: &str) -> Result<Master> {
