@@ -34,7 +34,7 @@ impl Cluster {
             node.power_on()?;
             images.iter().try_for_each(|image| node.import(image))?;
             for phase in ["certs all", "kubeconfig all", "control-plane all"] {
-                init_phase(node, phase)?;
+                node.kubeadm_init_phase(phase)?;
             }
             lay_out_kubelet_credential(node)?;
             node.start(Service::Kubelet)?;
@@ -43,10 +43,10 @@ impl Cluster {
         self.wait_for_api()?;
         // The first of these also gives admin.conf its rights.
         for phase in ["upload-config kubeadm", "bootstrap-token"] {
-            init_phase(self.node(), phase)?;
+            self.node().kubeadm_init_phase(phase)?;
         }
         for node in &self.nodes {
-            init_phase(node, "mark-control-plane")?;
+            node.kubeadm_init_phase("mark-control-plane")?;
         }
         wait::until("the nodes are ready for pods", || {
             self.get("serviceaccount/default")?;
@@ -138,8 +138,13 @@ impl Cluster {
     }
 }
 
-fn init_phase(node: &Node, phase: &str) -> Result<()> {
-    node.command("kubeadm").words(&format!("init phase {phase} --config {CONFIG}")).run().map(drop)
+impl Node {
+    pub(crate) fn kubeadm_init_phase(&self, phase: &str) -> Result<()> {
+        self.command("kubeadm")
+            .words(&format!("init phase {phase} --config {CONFIG}"))
+            .run()
+            .map(drop)
+    }
 }
 
 /// An apiserver drains for all of its grace period, and kubeadm's first probe comes after 10 s.

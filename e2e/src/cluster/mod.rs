@@ -36,6 +36,7 @@ pub(crate) const SCHEDULER: &str = "kube-scheduler";
 pub(crate) const CHECKPOINTER: &str = "pod-checkpointer";
 
 pub(crate) const OPT_IN: &str = "checkpointer.alpha.coreos.com/checkpoint";
+pub(crate) const ROLE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 pub(crate) const MANIFESTS: &str = "/etc/kubernetes/manifests";
 pub(crate) const STORE: &str = "/etc/kubernetes/checkpoints";
 

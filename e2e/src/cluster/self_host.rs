@@ -7,7 +7,7 @@
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::{APISERVER, Cluster, MANIFESTS, Node, OPT_IN, api};
+use super::{APISERVER, Cluster, MANIFESTS, Node, OPT_IN, ROLE_LABEL, api};
 use crate::install::CONTROL_PLANE;
 use crate::wait;
 
@@ -54,7 +54,7 @@ impl Cluster {
 
     fn daemon_set(&self, component: &str) -> Result<Value> {
         let mut spec = static_pod(self.node(), component)?["spec"].take();
-        spec["nodeSelector"] = json!({"node-role.kubernetes.io/control-plane": ""});
+        spec["nodeSelector"] = json!({ROLE_LABEL: ""});
         spec["tolerations"] = json!([{"operator": "Exists"}]);
         let container = &mut spec["containers"][0];
         container["ports"] = json!([{"name": "https", "containerPort": port(component)}]);

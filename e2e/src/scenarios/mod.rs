@@ -5,6 +5,7 @@ pub(crate) mod changes;
 mod conversion;
 mod faults;
 mod harness;
+mod letting_go;
 mod own;
 pub(crate) mod pivot;
 pub(crate) mod recovery;
@@ -29,6 +30,7 @@ pub(crate) fn all() -> Vec<Scenario> {
         own::scenarios(),
         rollouts::scenarios(),
         faults::scenarios(),
+        letting_go::scenarios(),
         rescue::scenarios(),
         adopt::scenarios(),
         pivot::scenarios(),

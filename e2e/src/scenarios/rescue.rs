@@ -23,13 +23,13 @@ pub(super) fn scenarios() -> Vec<Scenario> {
 }
 
 /// The `sh` blocks of one section, to be run in order.
-struct Section<'a> {
+pub(super) struct Section<'a> {
     node: &'a Node,
     blocks: std::vec::IntoIter<&'static str>,
 }
 
 impl<'a> Section<'a> {
-    fn open(cluster: &'a Cluster, heading: &str) -> Result<Self> {
+    pub(super) fn open(cluster: &'a Cluster, heading: &str) -> Result<Self> {
         let node = cluster.node();
         let wanted = shell::sha256_of(cluster.binary())?;
         wait::quietly("the store has a copy of the binary", || {
@@ -42,7 +42,7 @@ impl<'a> Section<'a> {
     }
 
     /// Gives the block's output. A node has no systemd.
-    fn step(&mut self) -> Result<String> {
+    pub(super) fn step(&mut self) -> Result<String> {
         let block = self.blocks.next().context("the section has no more commands")?;
         let preamble = blocks(RUNBOOK)[0];
         let mut output = String::new();
@@ -55,7 +55,7 @@ impl<'a> Section<'a> {
                 part = rest;
             }
             // The answer is for `purge`.
-            let script = format!("{preamble}{part}");
+            let script = format!("NODE={}\n{preamble}{part}", self.node.name);
             output +=
                 &self.node.command("bash").args(["-euo", "pipefail", "-c", &script]).feed("y\n")?;
         }
@@ -63,7 +63,7 @@ impl<'a> Section<'a> {
         Ok(output)
     }
 
-    fn last_step(mut self) -> Result<String> {
+    pub(super) fn last_step(mut self) -> Result<String> {
         ensure!(self.blocks.len() == 1, "the section has {} steps left", self.blocks.len());
         self.step()
     }

@@ -68,13 +68,13 @@ impl<'a> Running<'a> {
     }
 }
 
-pub(super) fn run(node: &Node, words: &str) -> Result<String> {
+pub(crate) fn run(node: &Node, words: &str) -> Result<String> {
     let (success, output) = Running::start(node, words)?.finish()?;
     ensure!(success, "{words} failed:\n{output}");
     Ok(output)
 }
 
-pub(super) fn refused(node: &Node, words: &str, cause: &str) -> Result<()> {
+pub(crate) fn refused(node: &Node, words: &str, cause: &str) -> Result<()> {
     let (success, output) = Running::start(node, words)?.finish()?;
     ensure!(!success && output.contains(cause), "{words} should fail for {cause:?}:\n{output}");
     Ok(())

@@ -35,6 +35,14 @@ fn static_spec(cluster: &Cluster, component: &str) -> Result<Value> {
     Ok(serde_saphyr::from_str::<Value>(&yaml)?["spec"].take())
 }
 
+/// Pivots the first master, with a Deployment for each of these components. Gives their names.
+pub(crate) fn to_deployments(cluster: &Cluster, components: &[&str]) -> Result<Vec<String>> {
+    let deployments = components.iter().map(|name| workload(cluster, "Deployment", name, "--v=1"));
+    cluster.apply(&deployments.collect::<Result<Vec<_>>>()?)?;
+    run(cluster.node(), "pivot")?;
+    Ok(components.iter().map(|component| format!("own-{component}")).collect())
+}
+
 pub(super) fn cannot_start(cluster: &Cluster) -> Result<()> {
     let node = cluster.node();
     let read = || CONTROL_PLANE.map(|name| node.read(&manifest(name)).ok());

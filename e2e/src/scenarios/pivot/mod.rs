@@ -9,8 +9,9 @@ mod masters;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-pub(crate) use self::commands::measure;
-use self::commands::{BACKUPS, PIVOT, manifest, refused, run, self_hosted, wait_until_static};
+use self::commands::{BACKUPS, PIVOT, manifest, self_hosted, wait_until_static};
+pub(crate) use self::commands::{measure, refused, run};
+pub(super) use self::installer::to_deployments;
 use super::{Scenario, changes};
 use crate::cluster::{APISERVER, CHECKPOINTER, Cluster, Role, SCHEDULER, STORE, Start};
 use crate::install::CONTROL_PLANE;
