@@ -39,7 +39,7 @@ impl Turn<'_> {
     }
 
     /// Returns whether the checkpoint may stop. The experiment counts as failed until it has passed,
-    /// so that no power cut or new leader repeats it.
+    /// so that no new leader repeats it.
     pub(super) fn begin_experiment(&mut self) -> bool {
         let begins = self.hint_has_lasted() && self.may_experiment();
         self.record.failed_experiments += u8::from(begins);
