@@ -24,9 +24,7 @@ pub(crate) const KUBELET_FILES: [&str; 4] = [
 pub(crate) struct Connection {
     pub(crate) client: Client,
     /// What the client was made from.
-    pub(super) config: Config,
-    pub(crate) host: String,
-    pub(crate) port: u16,
+    pub(crate) config: Config,
     /// Of each certificate authority that it trusts.
     pub(crate) authorities: BTreeSet<Digest>,
 }
@@ -62,10 +60,9 @@ impl Credentials {
     pub(crate) async fn connect(&self) -> Result<Connection> {
         let context = || format!("cannot use the kubeconfig {}", self.path.display());
         let config = self.config().await.with_context(context)?;
-        let (host, port) = server(&config);
         let authorities = config.root_cert.iter().flatten().map(|der| Digest::of(der)).collect();
         let client = client(config.clone()).with_context(context)?;
-        Ok(Connection { client, config, host, port, authorities })
+        Ok(Connection { client, config, authorities })
     }
 
     pub(super) async fn config(&self) -> Result<Config> {
@@ -100,7 +97,7 @@ pub(super) fn client(mut config: Config) -> Result<Client> {
 }
 
 /// Its host and port.
-pub(super) fn server(config: &Config) -> (String, u16) {
+pub(crate) fn server(config: &Config) -> (String, u16) {
     let url = &config.cluster_url;
     let host = url.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
     (host, url.port_u16().unwrap_or(if url.scheme_str() == Some("http") { 80 } else { 443 }))

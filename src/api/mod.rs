@@ -20,7 +20,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::api::ApiResource;
 use tokio::sync::{Notify, watch};
 
-pub(crate) use self::credentials::{Credentials, KUBELET_FILES, describe, status_code};
+pub(crate) use self::credentials::{Credentials, KUBELET_FILES, describe, server, status_code};
 use self::evidence::Gathering;
 use self::follower::{Follower, Query, Selection, View};
 use self::health::{Health, Look};
@@ -154,12 +154,15 @@ impl Api {
                 .as_ref()
                 .map(|(_, c)| c.authorities.clone())
                 .unwrap_or_default(),
-            node_uid: self.node().and_then(|node| node.uid),
+            node_uid: match &*self.health.look.borrow() {
+                Look::Found { uid, .. } => Some(uid.clone()),
+                _ => None,
+            },
         }
     }
 
     pub(crate) fn server(&self) -> Option<(String, u16)> {
-        self.health.connection.borrow().as_ref().map(|(_, c)| (c.host.clone(), c.port))
+        self.health.connection.borrow().as_ref().map(|(_, c)| server(&c.config))
     }
 
     /// Holds a client while the API answers.

@@ -9,13 +9,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 use futures::future::join_all;
-use k8s_openapi::jiff::Timestamp;
 
-use super::LockFiles;
 use super::probes::Probes;
+use super::{LockFiles, now};
 use crate::api::Api;
 use crate::cri::{self, Runtime};
-use crate::plan::{Identity, Now, Observed, Planner, RuntimePod, Settings, Works};
+use crate::plan::{Identity, Observed, Planner, RuntimePod, Settings, Works};
 use crate::store::{Layout, Store};
 use crate::workload::WorkloadId;
 
@@ -116,10 +115,6 @@ fn planner() -> Planner {
         handover_timeout: never,
         identity: Identity::Process,
     })
-}
-
-fn now() -> Now {
-    Now { instant: Instant::now(), wall: Timestamp::now() }
 }
 
 /// Exists only while the command holds the lock.

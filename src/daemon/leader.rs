@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
-use k8s_openapi::jiff::Timestamp;
 use tokio::sync::Notify;
 
 use super::Config;
@@ -16,9 +15,7 @@ use super::saver::{Saver, Workshop};
 use crate::api::{Api, Pods};
 use crate::bootkube::Adoption;
 use crate::cri::{self, Images, Runtime};
-use crate::plan::{
-    Action, Decision, Now, Observed, Pace, Planner, Problem, Records, RuntimePod, State,
-};
+use crate::plan::{Action, Decision, Observed, Pace, Planner, Problem, Records, RuntimePod, State};
 use crate::pod;
 use crate::report::{Pass, Reporter};
 use crate::store::Store;
@@ -137,7 +134,7 @@ impl<'a> Leader<'a> {
             evidence: &self.api.evidence(),
             faults: &self.faults,
         };
-        let now = Now { instant: Instant::now(), wall: Timestamp::now() };
+        let now = super::now();
         let plan = self.planner.plan(&mut self.records, observed, now);
 
         if plan.actions.iter().any(|(_, action)| *action == Action::Uninstall) {

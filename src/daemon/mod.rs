@@ -16,13 +16,14 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use k8s_openapi::jiff::Timestamp;
 use rustix::fs::Access;
 use tokio::signal::unix::{SignalKind, signal};
 
 pub(crate) use self::errand::{Errand, Sight};
 pub(crate) use self::leader::{Leader, Progress};
 pub(crate) use self::lock::LockFiles;
-use crate::plan::{Identity, Settings};
+use crate::plan::{Identity, Now, Settings};
 use crate::report::Reporter;
 use crate::store::{Layout, Store};
 use crate::{bootkube, cri};
@@ -141,4 +142,8 @@ async fn lead(
         }
         leader.pause().await;
     }
+}
+
+fn now() -> Now {
+    Now { instant: Instant::now(), wall: Timestamp::now() }
 }

@@ -11,7 +11,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use serde_json::{Value, json};
 
 use super::workloads::{self, SELF_HOSTED, Workload, node_label};
-use crate::api::{Credentials, Renewals, describe, status_code};
+use crate::api::{Credentials, Renewals, describe, server, status_code};
 use crate::pod::{self, items, text};
 use crate::workload::{Component, Kind, WorkloadId};
 
@@ -52,7 +52,8 @@ impl Master {
 impl Api {
     pub(super) async fn connect(kubeconfig: &Path, timeout: Duration) -> Result<Self> {
         let connection = Credentials::read(Some(kubeconfig))?.connect().await?;
-        let server = format!("{}:{}", connection.host, connection.port);
+        let (host, port) = server(&connection.config);
+        let server = format!("{host}:{port}");
         Ok(Self { client: connection.client, server, patience: timeout.min(PATIENCE) })
     }
 

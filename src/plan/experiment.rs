@@ -48,7 +48,7 @@ impl Turn<'_> {
 
     pub(super) fn is_experiment(&self) -> bool {
         matches!(self.record.state, State::Retiring | State::Reserve)
-            && self.is_essential()
+            && self.record.is_essential()
             && self.is_deleted()
             && !self.is_unpivoted()
     }

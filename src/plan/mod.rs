@@ -25,7 +25,7 @@ mod works;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use self::memory::Memory;
+use self::memory::{Memory, held_for};
 pub(crate) use self::observed::*;
 pub(crate) use self::record::*;
 use self::turn::Turn;
@@ -189,8 +189,7 @@ impl Planner {
     /// has succeeded. `now.instant` must never go back.
     pub(crate) fn plan(&mut self, records: &mut Records, observed: Observed<'_>, now: Now) -> Plan {
         self.wall_clock.read(now, observed.runtime.unwrap_or_default());
-        self.api_answers_since =
-            (observed.api == Reach::Answers).then(|| self.api_answers_since.unwrap_or(now.instant));
+        held_for(&mut self.api_answers_since, observed.api == Reach::Answers, now);
         // What an API said before it went away is no longer evidence.
         let observed = match observed.api {
             Reach::Answers => observed,
@@ -205,7 +204,7 @@ impl Planner {
             wall_clock: &self.wall_clock,
             api_answers_since: self.api_answers_since,
             uninstalling: self.uninstalling,
-            has_essential: others().any(|r| r.role.is_essential() && !r.revisions.is_empty()),
+            has_essential: others().any(Record::is_essential),
             has_others: others().next().is_some(),
             has_apiserver: others().any(|r| r.role.is_apiserver() && r.state != State::Reserve)
                 || observed.disk.foreign.iter().any(|m| m.component == Some(Component::Apiserver)),

@@ -207,6 +207,11 @@ impl Record {
         self.standing(id).is_some_and(Standing::is_good)
     }
 
+    /// With no revision there is nothing to lose.
+    pub(super) fn is_essential(&self) -> bool {
+        self.role.is_essential() && !self.revisions.is_empty()
+    }
+
     pub(crate) fn last_known_good(&self) -> Option<&RevisionId> {
         self.revisions.iter().rfind(|standing| standing.is_good()).map(|standing| &standing.id)
     }

@@ -1,6 +1,6 @@
 //! When a parent is gone for good, and what then becomes of its checkpoint.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::cast::ParentCopy;
 use super::turn::Turn;
@@ -22,7 +22,7 @@ impl Turn<'_> {
     /// Why the parent is gone for good, if it is or seems to be.
     pub(super) fn departure(&self) -> Option<Departure> {
         self.pod_list()?;
-        let essential = self.is_essential();
+        let essential = self.record.is_essential();
         if self.node.uninstalling && !essential && !self.record.own {
             return Some(Departure::Uninstalling);
         }
@@ -47,11 +47,6 @@ impl Turn<'_> {
         } else {
             (self.id.kind == Kind::Deployment).then_some(Departure::ReplicaGone)
         }
-    }
-
-    /// With no revision there is nothing to lose.
-    pub(super) fn is_essential(&self) -> bool {
-        self.record.role.is_essential() && !self.record.revisions.is_empty()
     }
 
     fn present_parents(&self) -> impl Iterator<Item = &Parent> {
@@ -139,7 +134,7 @@ impl Turn<'_> {
 
     /// When the API completed a grace period of answering that began no earlier than `start`.
     pub(super) fn api_has_answered_since(&self, start: Instant) -> Option<Instant> {
-        let grace: Duration = self.node.settings.grace_period;
+        let grace = self.node.settings.grace_period;
         let end = start.max(self.node.api_answers_since?).checked_add(grace)?;
         (end <= self.now.instant).then_some(end)
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::cast::{Copy, Health, ParentCopy};
+use super::memory::held_for;
 use super::turn::Turn;
 use super::{Container, DecisionKind, Exit, Failure, Pace};
 use crate::revision::RevisionId;
@@ -55,10 +56,9 @@ impl<'a> Turn<'a> {
         // With no API a controller only idles, which shows nothing.
         let serves = serves && self.judged_for().is_some();
         let Some(run) = copy.pod.and_then(|pod| self.memory.runs.get_mut(&pod.uid)) else { return };
-        let now = self.now.instant;
-        run.alone_since = serves.then(|| run.alone_since.unwrap_or(now));
+        let served_for = held_for(&mut run.alone_since, serves, self.now);
         let trial_period = self.node.settings.trial_period;
-        if run.alone_since.is_none_or(|since| now - since < trial_period) {
+        if !serves || served_for < trial_period {
             return self.hurry(Pace::Watchful);
         }
         run.passed = true;

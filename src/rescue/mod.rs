@@ -71,8 +71,7 @@ pub(crate) fn first_whole<'a>(
     record: &'a Record,
     preferred: impl Iterator<Item = &'a RevisionId>,
 ) -> Result<RevisionId> {
-    let mut ranked = preferred.chain(record.revisions.iter().rev().map(|standing| &standing.id));
-    let found = ranked.find(|revision| store.is_whole(id, revision));
+    let found = store.whole_revisions(id, record, preferred).next();
     found.cloned().with_context(|| format!("{id} has no whole revision; see `status`"))
 }
 

@@ -133,11 +133,22 @@ impl Store {
         Ok(Draft { snapshot, contents })
     }
 
+    /// Those of `preferred` that are whole, and then all that are, from the newest.
+    pub(crate) fn whole_revisions<'a>(
+        &self,
+        id: &WorkloadId,
+        record: &'a Record,
+        preferred: impl Iterator<Item = &'a RevisionId>,
+    ) -> impl Iterator<Item = &'a RevisionId> {
+        let ranked = preferred.chain(record.revisions.iter().rev().map(|standing| &standing.id));
+        ranked.filter(|revision| self.is_whole(id, revision))
+    }
+
     /// The best way back that can be read, or else the newest revision that can.
     pub(crate) fn read_best_draft(&self, id: &WorkloadId) -> Option<Draft> {
         let record = self.records.get(id)?;
-        let ranked = record.ways_back().chain(record.revisions.iter().rev().map(|s| &s.id));
-        ranked.filter(|r| self.is_whole(id, r)).find_map(|r| self.read_draft(id, r).ok())
+        self.whole_revisions(id, record, record.ways_back())
+            .find_map(|r| self.read_draft(id, r).ok())
     }
 
     pub(super) fn remove_unlisted(&mut self, id: &WorkloadId, record: &Record) -> Result<()> {
