@@ -4,14 +4,16 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::pod;
 use crate::workload::Component;
+use crate::{launcher, pod};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Shape {
     pub(crate) containers: Vec<ContainerShape>,
     /// Two copies on the host's network want the same ports.
     pub(crate) host_network: bool,
+    /// The component that it runs on the host's network, with its port.
+    pub(crate) component_port: Option<(Component, u16)>,
     pub(crate) shares_port: bool,
     /// An image that is present then says nothing of whether the pod can start.
     pub(crate) pulls_always: bool,
@@ -67,9 +69,11 @@ impl Shape {
             image: pod::text(&container["image"]).to_owned(),
             probe: Probe::declared(container).or_else(|| Probe::for_apiserver(container)),
         });
+        let host_network = spec["hostNetwork"] == true;
         Self {
             containers: containers.collect(),
-            host_network: spec["hostNetwork"] == true,
+            host_network,
+            component_port: pod::containers(pod).find_map(component_port).filter(|_| host_network),
             shares_port: pod::containers(pod)
                 .any(|container| pod::flag(container, "permit-port-sharing") == Some("true")),
             pulls_always: pod::containers(pod).any(|c| c["imagePullPolicy"] == "Always"),
@@ -96,6 +100,17 @@ impl Shape {
     }
 }
 
+/// By its program, which may follow the launcher's three words and hyperkube. A label is not enough:
+/// a component's helper may share it.
+pub(crate) fn component_port(container: &Value) -> Option<(Component, u16)> {
+    let is_launched = pod::command_line(container).nth(1) == Some(launcher::ARGUMENT);
+    let programs = pod::command_line(container).skip(if is_launched { 3 } else { 0 }).take(2);
+    let component =
+        programs.filter_map(|word| word.rsplit('/').next()).find_map(Component::named)?;
+    let port = pod::flag(container, "secure-port");
+    Some((component, port.map_or(Some(component.default_port()), |port| port.parse().ok())?))
+}
+
 impl Probe {
     fn declared(container: &Value) -> Option<Self> {
         let probe = &container["readinessProbe"];
@@ -119,14 +134,10 @@ impl Probe {
 
     /// An apiserver runs on long after it has closed its port, so "it runs" is never enough.
     fn for_apiserver(container: &Value) -> Option<Self> {
-        let mut programs =
-            pod::command_line(container).take(2).filter_map(|w| w.rsplit('/').next());
-        if !programs.any(|program| program == Component::Apiserver.name()) {
-            return None;
-        }
+        let (Component::Apiserver, port) = component_port(container)? else { return None };
         Some(Self {
             host: pod::flag(container, "bind-address").map(str::to_owned),
-            port: pod::flag(container, "secure-port").map_or(Some(6443), |p| p.parse().ok())?,
+            port,
             timeout: Duration::from_secs(5),
             request: Some(HttpRequest {
                 tls: true,
@@ -156,6 +167,24 @@ mod tests {
         }));
         let Probe { port, request, .. } = probe.unwrap();
         assert_eq!((port, request.unwrap().path.as_str()), (8443, "/ready"));
+    }
+
+    #[test]
+    fn a_component_is_known_by_its_program_and_not_by_its_label() {
+        let port = |host_network: bool, command: &str| {
+            let containers = json!([{"command": command.split(' ').collect::<Vec<_>>()}]);
+            let spec = json!({"hostNetwork": host_network, "containers": containers});
+            let metadata = json!({"labels": {"component": "kube-scheduler"}});
+            Shape::of(&json!({"metadata": metadata, "spec": spec})).component_port
+        };
+        let scheduler = |port| Some((Component::Scheduler, port));
+        assert_eq!(port(true, "/bin/kube-scheduler"), scheduler(10259));
+        assert_eq!(
+            port(true, "l __launch f hyperkube kube-scheduler --secure-port=1"),
+            scheduler(1)
+        );
+        assert_eq!(port(false, "kube-scheduler"), None);
+        assert_eq!(port(true, "exporter --of kube-scheduler"), None);
     }
 
     #[test]

@@ -41,7 +41,8 @@ impl WorkloadId {
     pub(crate) fn of(pod: &Value) -> anyhow::Result<Self> {
         let owner = pod::items(&pod["metadata"]["ownerReferences"])
             .find(|owner| owner["controller"] == true)
-            .and_then(|owner| owner["kind"].as_str().zip(owner["name"].as_str()));
+            .and_then(|owner| owner["kind"].as_str().zip(owner["name"].as_str()))
+            .or_else(|| former_owner(pod));
         // A node may not read ReplicaSets, but a Deployment names them after the template's hash.
         let deployment = |replica_set: &str| {
             let hash = pod::label(pod, "pod-template-hash")?;
@@ -69,6 +70,13 @@ impl WorkloadId {
             .strip_prefix(&format!("{}-", self.name))
             .is_some_and(|suffix| suffix.split('-').count() == generated_parts)
     }
+}
+
+/// The kind and name of the controller that made an orphan, by the marks that it left on the pod.
+fn former_owner(pod: &Value) -> Option<(&str, &str)> {
+    let marks = [("DaemonSet", "pod-template-generation"), ("ReplicaSet", "pod-template-hash")];
+    let (kind, _) = marks.into_iter().find(|(_, label)| pod::label(pod, label).is_some())?;
+    Some((kind, pod["metadata"]["generateName"].as_str()?.strip_suffix('-')?))
 }
 
 impl Kind {
@@ -151,6 +159,14 @@ impl Component {
             Self::ControllerManager => "kube-controller-manager",
         }
     }
+
+    pub(crate) fn default_port(self) -> u16 {
+        match self {
+            Self::Apiserver => 6443,
+            Self::Scheduler => 10259,
+            Self::ControllerManager => 10257,
+        }
+    }
 }
 
 /// How much depends on a workload.
@@ -186,5 +202,26 @@ impl Role {
     /// One copy does the job at a time, and renews a Lease while it does.
     pub(crate) fn has_lease(self) -> bool {
         matches!(self, Self::ControlPlane(Component::Scheduler | Component::ControllerManager))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::WorkloadId;
+
+    #[test]
+    fn an_orphan_stays_in_its_workload() {
+        for (prefix, labels, expected) in [
+            ("web-", json!({"pod-template-generation": "2"}), "default/daemonset/web"),
+            ("web-5d8f-", json!({"pod-template-hash": "5d8f"}), "default/deployment/web"),
+            ("web-", json!({"controller-revision-hash": "web-5d8f"}), "default/pod/web-0"),
+            ("", json!({"pod-template-generation": "2"}), "default/pod/web-0"),
+        ] {
+            let pod =
+                json!({"metadata": {"name": "web-0", "generateName": prefix, "labels": labels}});
+            assert_eq!(WorkloadId::of(&pod).unwrap().to_string(), expected);
+        }
     }
 }

@@ -22,7 +22,7 @@ pub(super) struct Cast<'a> {
     pub(super) parents: Vec<ParentCopy<'a>>,
     /// Withdrawn ones too.
     pub(super) checkpoints: Vec<CheckpointCopy<'a>>,
-    /// Someone else's static pods of the same component.
+    /// Static pods of the same component: someone else's, and a rival's checkpoints.
     strangers: Vec<&'a RuntimePod>,
 }
 
@@ -108,6 +108,9 @@ impl<'a> Cast<'a> {
                 Origin::Checkpoint { workload, revision } if workload == id => {
                     let copy = copy(Some(pod), shape_of(Some(revision)));
                     cast.checkpoints.push(CheckpointCopy { revision, copy });
+                }
+                Origin::Checkpoint { workload, .. } if node.rivals.are(id, workload) => {
+                    cast.strangers.push(pod);
                 }
                 Origin::Static(Some(component))
                     if record.role == Role::ControlPlane(*component) =>

@@ -7,8 +7,11 @@ use crate::revision::RevisionId;
 const MOST_REVISIONS: usize = 5;
 
 impl<'a> Turn<'a> {
-    /// Activates the best revision. Returns whether there is one.
+    /// Activates the best revision. Returns whether there is one, and it may be active.
     pub(super) fn stand_in(&mut self, why: &str) -> bool {
+        if self.why_held_back().is_some() {
+            return false;
+        }
         let Some(revision) = self.next_revision() else { return false };
         self.note(DecisionKind::Activated, format!("revision {revision} stands in: {why}"));
         self.enter(State::StandingIn { revision });

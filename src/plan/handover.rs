@@ -214,7 +214,8 @@ impl<'a> Turn<'a> {
         let is_proven = failed.is_some_and(|revision| self.record.is_good(revision));
         // With nothing seen to work, a proven revision is more likely a victim than a cause.
         let is_hopeless = stint.served.is_none() && is_proven;
-        if is_hopeless || (stint.struggling && !self.record.role.is_essential()) {
+        let is_futile = is_hopeless || (stint.struggling && !self.record.role.is_essential());
+        if is_futile || self.why_held_back().is_some() {
             return false;
         }
         let Some(revision) = self.way_back_from(failed) else { return false };

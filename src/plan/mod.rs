@@ -12,6 +12,7 @@ mod parents;
 mod record;
 mod registration;
 mod retiring;
+mod rivals;
 mod standby;
 mod standing_in;
 mod status;
@@ -28,6 +29,7 @@ use std::time::{Duration, Instant};
 use self::memory::{Memory, held_for};
 pub(crate) use self::observed::*;
 pub(crate) use self::record::*;
+use self::rivals::Rivals;
 use self::turn::Turn;
 use self::wall_clock::WallClock;
 pub(crate) use self::works::Works;
@@ -209,6 +211,7 @@ impl Planner {
             has_apiserver: others().any(|r| r.role.is_apiserver() && r.state != State::Reserve)
                 || observed.disk.foreign.iter().any(|m| m.component == Some(Component::Apiserver)),
             known_parents: records.values().flat_map(|r| r.parents.keys().cloned()).collect(),
+            rivals: Rivals::of(records, observed.disk),
         };
         let mut plan = Plan::default();
         let mut uninstalling = false;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::memory::{Memory, Refresh};
+use super::turn::Node;
 use super::wall_clock::WallClock;
 use super::{ApiPod, Now, Observed, Parent, ParentStanding, Record, Run, RuntimePod};
 use crate::revision::{ParentName, RevisionId};
@@ -15,7 +16,7 @@ pub(super) fn follow(
     id: &WorkloadId,
     record: &mut Record,
     memory: &mut Memory,
-    wall_clock: &WallClock,
+    node: &Node<'_>,
     observed: Observed<'_>,
     now: Now,
 ) {
@@ -27,7 +28,12 @@ pub(super) fn follow(
     let Some(list) = observed.pods.filter(|list| list.covers(id)) else {
         return memory.refreshes.retain(|_, refresh| refresh.since.is_none());
     };
-    let pods: Vec<&ApiPod> = list.pods.iter().filter(|pod| pod.workload == *id).collect();
+    let mut pods: Vec<ApiPod> = list.pods.iter().filter(|p| p.workload == *id).cloned().collect();
+    if pods.iter().all(|pod| pod.terminating) {
+        // The checkpoint hands over to it as to a successor without the annotation.
+        let successors = list.pods.iter().filter(|pod| node.rivals.is_successor(id, pod));
+        pods.extend(successors.map(|pod| ApiPod { opts_in: false, saved: None, ..pod.clone() }));
+    }
     let in_runtime = |uid: &str| observed.runtime?.iter().find(|pod| pod.uid == uid);
 
     // A deleted parent is remembered while it runs, or it would pass for a new one with no API.
@@ -51,7 +57,7 @@ pub(super) fn follow(
                 let stored = observed.disk.revisions.get(id).and_then(|all| all.get(earlier));
                 stored.is_some_and(|stored| !stored.shape.images().eq(pod.shape.images()))
             };
-            parent.note_run(pod, runtime, refresh, wall_clock, has_other_images);
+            parent.note_run(pod, runtime, refresh, node.wall_clock, has_other_images);
         }
     }
 

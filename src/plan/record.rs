@@ -187,6 +187,12 @@ impl Record {
         self.revisions.push(standing);
     }
 
+    /// Those that are in the API, and ask for a checkpoint. By UID.
+    pub(crate) fn asking_parents(&self) -> impl Iterator<Item = (&String, &Parent)> {
+        let parents = self.parents.iter();
+        parents.filter(|(_, p)| p.standing != ParentStanding::Terminating && !p.opted_out)
+    }
+
     pub(super) fn count_stint(&mut self) {
         self.stint = self.stint % 99 + 1;
     }
@@ -276,6 +282,7 @@ pub(crate) enum Reason {
     Paused,
     Pinned,
     StaticPodPresent,
+    DuplicateComponent,
     RevisionFailed,
     ParentFailed,
     ClusterStateLost,

@@ -2,7 +2,6 @@
 
 use std::time::Instant;
 
-use super::cast::ParentCopy;
 use super::turn::Turn;
 use super::{Action, DecisionKind, Pace, Parent, ParentStanding, State, Works};
 use crate::workload::Kind;
@@ -29,13 +28,15 @@ impl Turn<'_> {
         if self.is_unpivoted() {
             return Some(Departure::Unpivoted);
         }
-        if self.present_parents().any(|parent| !parent.opted_out) {
+        if self.record.asking_parents().next().is_some() {
             return None;
         }
         if !self.is_deleted() {
             // An essential successor gets an ordinary handover first.
             let took_over = self.record.state.active().is_none()
-                && self.cast.parent().is_some_and(ParentCopy::is_live_and_serving);
+                && self.cast.parent().is_some_and(|parent| {
+                    parent.is_live_and_serving() && !self.node.rivals.is_unproven(&parent.uid)
+                });
             return (!essential || took_over).then_some(Departure::OptedOut);
         }
         if self.has_lost_node() {
@@ -149,7 +150,7 @@ impl Departure {
     pub(super) fn describe(self) -> &'static str {
         match self {
             Self::Deleted => "the parent is deleted and has no successor",
-            Self::OptedOut => "the parent no longer asks for a checkpoint",
+            Self::OptedOut => "the pod in its place does not ask for this checkpoint",
             Self::Deselected => "this node no longer matches the parent's node selector",
             Self::ReplicaGone => "its replica has not come back to this node",
             Self::Unpivoted => "unpivot replaced the parent with a static pod",

@@ -58,8 +58,7 @@ impl Turn<'_> {
     }
 
     fn passing_fault(&self, serving: Option<&RevisionId>) -> Option<Problem> {
-        let parents = self.record.parents.values();
-        let asking = parents.filter(|p| p.standing != ParentStanding::Terminating && !p.opted_out);
+        let asking = self.record.asking_parents().map(|(_, parent)| parent);
         let unsaved = asking.max_by_key(|parent| parent.created).and_then(|p| p.fault.as_ref());
         if let Some(fault) = self.memory.fault.as_ref().or(unsaved) {
             return Some(fault.clone());
@@ -98,6 +97,14 @@ impl Turn<'_> {
                 "It is saved, but not activated while {} is in the manifest folder. \
                  Move that file out of the folder when the parent should take over.",
                 stranger.file
+            )));
+        }
+        if let Some((rival, true)) = self.node.rivals.chosen_over(self.id)
+            && self.record.asking_parents().next().is_some()
+        {
+            return Some(Reason::DuplicateComponent.because(format!(
+                "It is saved, but not activated: {rival} runs the same component on the same port. \
+                 Delete one of the two."
             )));
         }
         if let State::Pinned { revision } = &self.record.state {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::cast::{Cast, Copy};
 use super::memory::{Memory, Stint, Tries, held_for};
+use super::rivals::Rivals;
 use super::wall_clock::WallClock;
 use super::{
     Action, Decision, DecisionKind, ForeignManifest, Now, Observed, OurManifest, Pace, Pause, Plan,
@@ -29,6 +30,7 @@ pub(super) struct Node<'a> {
     /// Static or checkpointed, whether or not it runs just now.
     pub(super) has_apiserver: bool,
     pub(super) known_parents: BTreeSet<String>,
+    pub(super) rivals: Rivals,
 }
 
 pub(super) struct Turn<'a> {
@@ -52,7 +54,7 @@ impl<'a> Turn<'a> {
         now: Now,
         plan: &mut Plan,
     ) {
-        parents::follow(id, record, memory, node.wall_clock, observed, now);
+        parents::follow(id, record, memory, node, observed, now);
         let cast = match observed.runtime {
             Some(_) => Cast::gather(id, record, memory, node, observed, now),
             None => Cast::default(),
@@ -86,6 +88,9 @@ impl<'a> Turn<'a> {
         }
         self.run_trials();
         self.watch_hint();
+        if let Some(why) = self.why_held_back().filter(|_| self.record.state.active().is_some()) {
+            self.stand_down(&why);
+        }
         match self.record.state.clone() {
             State::Standby => self.standby(),
             State::StandingIn { revision } => self.standing_in(&revision),
@@ -130,7 +135,14 @@ impl<'a> Turn<'a> {
     }
 
     fn can_pin(&self, revision: &RevisionId) -> bool {
-        self.is_whole(revision) || self.record.state.active() == Some(revision)
+        (self.is_whole(revision) || self.record.state.active() == Some(revision))
+            && self.why_held_back().is_none()
+    }
+
+    /// Why its checkpoint may not be active, whatever its state asks for.
+    pub(super) fn why_held_back(&self) -> Option<String> {
+        let (rival, _) = self.node.rivals.chosen_over(self.id)?;
+        Some(format!("{rival} runs the same component on the same port"))
     }
 
     pub(super) fn stand_down(&mut self, why: &str) {

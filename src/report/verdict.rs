@@ -231,7 +231,9 @@ impl Facts<'_> {
 
     /// A pod that runs and needs a checkpoint, though no record has it as a parent.
     fn unsaved(&self, pod: &RuntimePod) -> Option<Finding> {
-        let known = self.records.values().find_map(|record| record.parents.get(&pod.uid));
+        // A pod that succeeds another workload's is on both records.
+        let known = self.records.values().filter_map(|record| record.parents.get(&pod.uid));
+        let known = known.min_by_key(|parent| parent.opted_out);
         if !matches!(pod.origin, Origin::Api { .. }) || known.is_some_and(|p| !p.opted_out) {
             return None;
         }

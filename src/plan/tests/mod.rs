@@ -5,6 +5,7 @@ mod handover;
 mod leaving;
 mod proving;
 mod registration;
+mod rivals;
 mod scene;
 mod standing_in;
 mod status;

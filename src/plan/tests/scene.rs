@@ -300,7 +300,7 @@ impl Scene {
         self.faults.clear();
         for (id, action) in &plan.actions {
             if self.is_writable {
-                self.perform(action);
+                self.perform_for(id, action);
             } else {
                 self.faults.insert(id.clone(), Reason::StoreFailed.because(""));
             }
@@ -311,16 +311,21 @@ impl Scene {
     }
 
     pub(super) fn perform(&mut self, action: &Action) {
+        self.perform_for(&self.id.clone(), action);
+    }
+
+    fn perform_for(&mut self, id: &WorkloadId, action: &Action) {
         match action {
             Action::Activate(revision) => self.disk.manifests.push(OurManifest {
-                workload: self.id.clone(),
+                workload: id.clone(),
                 revision: revision.clone(),
                 role: self.role,
-                shape: self.disk.revisions[&self.id][revision].shape.clone(),
+                shape: self.disk.revisions[id][revision].shape.clone(),
                 intact: true,
             }),
             Action::Withdraw(revision) => self.disk.manifests.retain(|m| m.revision != *revision),
-            Action::Erase | Action::Uninstall => (self.records, self.disk) = <_>::default(),
+            Action::Erase => drop((self.records.remove(id), self.disk.revisions.remove(id))),
+            Action::Uninstall => (self.records, self.disk) = <_>::default(),
             Action::Stop { .. } | Action::ForgetExits { .. } => {}
         }
     }
