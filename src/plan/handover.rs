@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::cast::{Health, ParentCopy};
+use super::memory::held_for;
 use super::trial::Crash;
 use super::turn::Turn;
 use super::{Action, Container, ContainerState, DecisionKind, HoldUp, Pace, Reach, State};
@@ -20,6 +21,8 @@ const SECOND_TRY: Duration = Duration::from_secs(3);
 /// A try comes up to 15 s after its back-off ends, when the kubelet next syncs the pod.
 const FORETOLD_TRY: Duration = Duration::from_secs(20);
 const FORETOLD_LEAD: Duration = Duration::from_secs(1);
+/// Covers the tries after the kubelet's first two back-offs. Later ones are foretold.
+const START_IS_NEAR: Duration = Duration::from_secs(40);
 /// After this many, the port is not the cause.
 const MOST_LOST_RACES: u8 = 5;
 
@@ -34,12 +37,21 @@ impl<'a> Turn<'a> {
         let has_images = is_known
             && parent.copy.shape.images().all(|i| self.observed.images.get(i) == Some(&true));
         let can_come = parent.copy.has_sandbox() || self.observed.api == Reach::Answers;
-        if parent.copy.shape.host_network && has_images && can_come {
-            self.hurry(Pace::Near);
-        }
+        self.watch_for_start(parent, parent.copy.shape.host_network && has_images && can_come);
         let Some(why) = self.reason_to_step_aside(parent, revision, has_images) else { return };
         self.enter(State::HandingOver);
         self.note(DecisionKind::HandingOver, format!("pod {} {why}", parent.known.name));
+    }
+
+    /// A start follows soon on the pod's last progress, or else on something that we cannot foresee.
+    fn watch_for_start(&mut self, parent: &ParentCopy<'a>, can_start: bool) {
+        let tries = &mut self.memory.stint.tries;
+        if tries.last_seen.as_ref() != parent.copy.pod {
+            (tries.last_seen, tries.awaited_since) = (parent.copy.pod.cloned(), None);
+        }
+        if held_for(&mut tries.awaited_since, can_start, self.now) < START_IS_NEAR && can_start {
+            self.hurry(Pace::Near);
+        }
     }
 
     fn reason_to_step_aside(

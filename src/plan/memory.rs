@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::works::WorksWatch;
-use super::{Now, Problem};
+use super::{Now, Problem, RuntimePod};
 use crate::revision::RevisionId;
 
 pub(super) struct Memory {
@@ -76,6 +76,9 @@ pub(super) struct Tries {
     pub(super) false_start: bool,
     /// We stepped aside for a try that the kubelet's back-off foretold.
     pub(super) foretold: bool,
+    /// The parent as the runtime last showed it, and since when it could have started from there.
+    pub(super) last_seen: Option<RuntimePod>,
+    pub(super) awaited_since: Option<Instant>,
 }
 
 impl Memory {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::scene::{APISERVER, ORDINARY, PERIOD, SCHEDULER, Scene};
-use crate::plan::{Action, DecisionKind, Failure, HoldUp};
+use crate::plan::{Action, DecisionKind, Failure, HoldUp, Pace};
 use crate::shape::ContainerKind;
 use crate::workload::Role;
 
@@ -246,4 +246,18 @@ fn an_unproven_revision_is_no_way_back_from_its_own_parent_though_it_has_served(
     scene.roll_out('b', '2');
     scene.crash('b');
     assert_eq!((scene.state(), scene.active()), ("fellBack", Some('1')));
+}
+
+#[test]
+fn a_start_that_does_not_come_is_not_polled_for_at_the_fastest_pace_for_ever() {
+    let mut scene = Scene::standing_in(APISERVER);
+    scene.shape.pulls_always = true;
+    scene.create('b', '2');
+    for progress in [|_: &mut Scene| {}, |scene: &mut Scene| _ = scene.sandbox('b')] {
+        progress(&mut scene);
+        scene.wait(30);
+        assert_eq!(scene.plan.pace, Pace::Near);
+        scene.wait(15);
+        assert_eq!((scene.state(), scene.plan.pace), ("standingIn", Pace::Watchful));
+    }
 }
