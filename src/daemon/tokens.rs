@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
 
 use crate::api::{Api, Pod, TokenOrder};
 use crate::plan::{Problem, Reason};
+use crate::pod::{self, items, text};
 use crate::revision::{Draft, LiveContent, LiveFile, TokenSpec};
 use crate::store::{self, Store};
 use crate::token::Claims;
@@ -66,14 +68,12 @@ impl Tokens {
 
     fn find_due(&mut self, parent: &Pod, draft: Option<&Draft>, store: &Store) {
         let summary = &parent.summary;
-        let account = parent.json["spec"]["serviceAccountName"].as_str().unwrap_or("default");
         let mut files = store.live_files(&summary.workload);
         files.extend(draft.into_iter().flat_map(|draft| &draft.snapshot.live));
         let mut earlier = std::mem::take(&mut self.due);
         for (folder, file) in files {
-            // A pod can only be given tokens of its own account.
             let LiveContent::Token(spec) = &file.content else { continue };
-            if spec.service_account != account {
+            if !can_be_given(&parent.json, spec) {
                 continue;
             }
             let stored =
@@ -106,6 +106,15 @@ impl Tokens {
     pub(super) fn fault(&self) -> Option<Problem> {
         self.due.values().filter(|due| due.is_unusable).find_map(|due| due.fault.clone())
     }
+}
+
+/// A node is given only a token of the pod's own account, and since 1.33 only for an audience that
+/// one of the pod's volumes names. An older revision may mount others.
+fn can_be_given(parent: &Value, spec: &TokenSpec) -> bool {
+    let sources = items(&parent["spec"]["volumes"]).flat_map(|v| items(&v["projected"]["sources"]));
+    let mut tokens = sources.filter_map(|source| source.get("serviceAccountToken"));
+    spec.service_account == pod::service_account(parent)
+        && tokens.any(|token| text(&token["audience"]) == spec.audience.as_deref().unwrap_or(""))
 }
 
 /// By the lifetime that was asked for: the apiserver stretches the default token's to a year, and

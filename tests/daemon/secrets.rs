@@ -89,6 +89,19 @@ fn a_token_is_renewed_when_old_or_its_pod_is_replaced_and_makes_no_revision() {
 }
 
 #[test]
+fn no_token_is_asked_for_that_only_an_older_revision_mounts() {
+    let (node, _daemon) = Node::with_web();
+    let issued = node.api.count(Call::Token);
+    let mut successor = objects::plain_parent("web");
+    successor["metadata"]["name"] = "web-fghij".into();
+    successor["metadata"]["uid"] = "another".into();
+    successor["spec"]["serviceAccountName"] = "web".into();
+    node.api.apply(&successor);
+    node.wait("it is saved", || node.state("web")["revisions"][1].is_object());
+    node.hold("none is asked for", || node.api.count(Call::Token) == issued);
+}
+
+#[test]
 #[ignore = "waits a minute for the daemon to look at its tokens"]
 fn a_token_that_ages_is_renewed() {
     let node = Node::new();
