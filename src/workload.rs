@@ -181,6 +181,8 @@ pub(crate) enum Role {
 }
 
 impl Role {
+    pub(crate) const APISERVER: Self = Self::ControlPlane(Component::Apiserver);
+
     pub(crate) fn of(pod: &Value) -> Self {
         match Component::of(pod) {
             Some(component) => Self::ControlPlane(component),
@@ -196,7 +198,7 @@ impl Role {
     }
 
     pub(crate) fn is_apiserver(self) -> bool {
-        self == Self::ControlPlane(Component::Apiserver)
+        self == Self::APISERVER
     }
 
     /// One copy does the job at a time, and renews a Lease while it does.

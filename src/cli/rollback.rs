@@ -9,7 +9,7 @@ use crate::daemon::Sight;
 use crate::plan::{Pause, Record, ServedBy, State};
 use crate::revision::RevisionId;
 use crate::store::Store;
-use crate::workload::{Role, WorkloadId};
+use crate::workload::WorkloadId;
 use crate::{cri, rescue, task};
 
 #[derive(clap::Args)]
@@ -83,9 +83,7 @@ fn check_nothing_outranks_a_pin(store: &Store, id: &WorkloadId, record: &Record)
         "checkpoints are stopped by `pause --stop`; run `resume` first"
     );
     for stranger in &store.on_disk().foreign {
-        if [&stranger.copy_of, &stranger.export_of].into_iter().flatten().any(|of| of == id)
-            || stranger.component.is_some_and(|c| record.role == Role::ControlPlane(c))
-        {
+        if stranger.replaces(id, record.role, &[]) {
             let file = store.layout().manifests.join(&stranger.file);
             bail!("{} takes the place of {id}; move it out of the folder first", file.display());
         }

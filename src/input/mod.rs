@@ -55,6 +55,11 @@ pub(crate) fn parse(name: &str, reader: impl Read) -> anyhow::Result<Vec<Object>
     Ok(objects)
 }
 
+/// The first document of a file, as it is written. `None` if the file has no such thing.
+pub(crate) fn first_document(bytes: &[u8]) -> Option<Value> {
+    Some(syntax::documents(bytes.to_vec()).ok()?.into_iter().next()?.1)
+}
+
 fn files(path: &Path) -> io::Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);

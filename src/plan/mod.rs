@@ -35,7 +35,7 @@ use self::wall_clock::WallClock;
 pub(crate) use self::works::Works;
 use crate::revision::{ParentName, RevisionId};
 use crate::shape::Probe;
-use crate::workload::{Component, WorkloadId};
+use crate::workload::{Role, WorkloadId};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -200,6 +200,7 @@ impl Planner {
         self.admit(records, observed, now);
         self.memories.retain(|id, _| records.contains_key(id));
 
+        let runtime = observed.runtime.unwrap_or_default();
         let others = || records.values().filter(|record| !record.own);
         let node = turn::Node {
             settings: &self.settings,
@@ -209,7 +210,7 @@ impl Planner {
             has_essential: others().any(Record::is_essential),
             has_others: others().next().is_some(),
             has_apiserver: others().any(|r| r.role.is_apiserver() && r.state != State::Reserve)
-                || observed.disk.foreign.iter().any(|m| m.component == Some(Component::Apiserver)),
+                || observed.disk.foreign.iter().any(|m| m.has_role(Role::APISERVER, runtime)),
             known_parents: records.values().flat_map(|r| r.parents.keys().cloned()).collect(),
             rivals: Rivals::of(records, observed.disk),
         };

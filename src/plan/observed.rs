@@ -106,10 +106,12 @@ pub(crate) struct OurManifest {
 }
 
 /// Someone else's static pod.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct ForeignManifest {
     pub(crate) file: String,
     pub(crate) component: Option<Component>,
+    /// We find no pod in it. The kubelet may.
+    pub(crate) is_unreadable: bool,
     /// It is a copy of this workload's manifest under another file name.
     pub(crate) copy_of: Option<WorkloadId>,
     /// `export` made it from this workload.
@@ -220,6 +222,24 @@ impl<'a> Observed<'a> {
             evidence: const { &BTreeMap::new() },
             faults: const { &BTreeMap::new() },
         }
+    }
+}
+
+impl ForeignManifest {
+    /// The kubelet says what an unreadable file is: it is taken for any static pod that runs or starts.
+    pub(crate) fn has_role(&self, role: Role, runtime: &[RuntimePod]) -> bool {
+        let Role::ControlPlane(component) = role else { return false };
+        let runs = |pod: &RuntimePod| {
+            let is_starting = pod.ready && pod.containers.iter().all(|c| c.exit().is_none());
+            pod.origin == Origin::Static(Some(component)) && (is_starting || pod.is_alive())
+        };
+        self.component == Some(component) || (self.is_unreadable && runtime.iter().any(runs))
+    }
+
+    /// Whether it keeps this workload's checkpoint from being activated.
+    pub(crate) fn replaces(&self, id: &WorkloadId, role: Role, runtime: &[RuntimePod]) -> bool {
+        [&self.copy_of, &self.export_of].into_iter().flatten().any(|of| of == id)
+            || self.has_role(role, runtime)
     }
 }
 

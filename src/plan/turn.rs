@@ -13,7 +13,7 @@ use super::{
     PodList, ProbeTarget, Reach, Record, Settings, State, parents,
 };
 use crate::revision::RevisionId;
-use crate::workload::{Role, WorkloadId};
+use crate::workload::WorkloadId;
 
 /// SIGTERM frees a starved checkpoint's port sooner than a kill, which first unmaps all its memory.
 const SHORT_GRACE: Duration = Duration::from_secs(1);
@@ -260,10 +260,9 @@ impl<'a> Turn<'a> {
     }
 
     pub(super) fn stranger(&self) -> Option<&'a ForeignManifest> {
-        self.observed.disk.foreign.iter().find(|manifest| {
-            manifest.copy_of.as_ref() == Some(self.id)
-                || manifest.export_of.as_ref() == Some(self.id)
-                || manifest.component.is_some_and(|c| self.record.role == Role::ControlPlane(c))
-        })
+        let runtime = self.observed.runtime.unwrap_or_default();
+        let foreign = self.observed.disk.foreign.iter();
+        let replacing = foreign.filter(|other| other.replaces(self.id, self.record.role, runtime));
+        replacing.min_by_key(|manifest| manifest.is_unreadable)
     }
 }

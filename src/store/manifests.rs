@@ -12,7 +12,7 @@ use crate::plan::{ForeignManifest, OurManifest, Record};
 use crate::revision::{ParentName, Placement, RevisionId, Snapshot, manifest_file_name};
 use crate::shape::Shape;
 use crate::workload::{Component, Role, WorkloadId};
-use crate::{keys, pod};
+use crate::{input, keys, pod};
 
 /// A file of the manifest folder, parsed again only when its stamp changes.
 pub(super) struct Scanned {
@@ -56,9 +56,7 @@ impl Store {
     }
 
     fn identify(&self, file: &str, bytes: &[u8]) -> Owner {
-        let manifest: Value = (serde_json::from_slice(bytes).ok())
-            .or_else(|| serde_saphyr::from_slice(bytes).ok())
-            .unwrap_or_default();
+        let manifest = input::first_document(bytes).unwrap_or_default();
         let annotation = |key| pod::annotation(&manifest, key).unwrap_or_default().to_owned();
 
         // The name of a stored revision marks a file as ours even when its contents are ruined.
@@ -94,6 +92,7 @@ impl Store {
             _ => Owner::Other(ForeignManifest {
                 file: file.to_owned(),
                 component: Component::of(&manifest),
+                is_unreadable: pod::containers(&manifest).next().is_none(),
                 copy_of: claimed,
                 export_of: annotation(keys::EXPORT_OF).parse().ok(),
             }),

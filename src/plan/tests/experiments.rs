@@ -154,8 +154,7 @@ fn a_workload_that_is_essential_by_its_annotation_leaves_after_the_nodes_apiserv
     let apiserver = ForeignManifest {
         file: "kube-apiserver.yaml".to_owned(),
         component: Some(Component::Apiserver),
-        copy_of: None,
-        export_of: None,
+        ..ForeignManifest::default()
     };
     for (apiserver_returns, expected) in [(false, "erased"), (true, "standingIn")] {
         let mut scene = deselected(Role::Essential, Job::DoneByAnotherNode);

@@ -1,7 +1,8 @@
 //! Which checkpoint runs, and when it gives way to another.
 
 use super::scene::{APISERVER, ORDINARY, PERIOD, SCHEDULER, Scene, revision};
-use crate::plan::{DecisionKind, ForeignManifest, Reach, ServedBy};
+use crate::plan::{DecisionKind, ForeignManifest, Origin, Reach, ServedBy};
+use crate::workload::Component;
 
 #[test]
 fn an_essential_parent_too_gets_time_for_a_restart_and_each_restart_gets_its_own() {
@@ -118,12 +119,28 @@ fn a_copy_or_an_export_of_the_manifest_takes_the_checkpoints_place() {
         let mut scene = Scene::standing_in(ORDINARY);
         scene.disk.foreign.push(ForeignManifest {
             file: "mine.json".to_owned(),
-            component: None,
             copy_of: is_copy.then(|| scene.id.clone()),
             export_of: (!is_copy).then(|| scene.id.clone()),
+            ..ForeignManifest::default()
         });
         scene.pass();
         assert_eq!((scene.state(), scene.reason()), ("standby", Some("StaticPodPresent")));
+    }
+}
+
+#[test]
+fn an_unreadable_manifest_takes_its_place_only_if_the_kubelet_runs_that_component() {
+    for (is_unreadable, component, state) in [
+        (true, Component::Apiserver, "standby"),
+        (true, Component::Scheduler, "standingIn"),
+        (false, Component::Apiserver, "standingIn"),
+    ] {
+        let mut scene = Scene::standing_in(APISERVER);
+        scene.disk.foreign.push(ForeignManifest { is_unreadable, ..ForeignManifest::default() });
+        scene.start('s');
+        scene.sandbox('s').origin = Origin::Static(Some(component));
+        scene.pass();
+        assert_eq!(scene.state(), state);
     }
 }
 

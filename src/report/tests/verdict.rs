@@ -20,8 +20,7 @@ fn static_scheduler(node: &mut Node) {
     node.disk.foreign.push(ForeignManifest {
         file: "kube-scheduler.yaml".to_owned(),
         component: Some(Component::Scheduler),
-        copy_of: None,
-        export_of: None,
+        ..ForeignManifest::default()
     });
 }
 
