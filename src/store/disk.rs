@@ -26,6 +26,16 @@ pub(crate) trait Disk {
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     /// Removes a file, a link or an empty folder.
     fn remove(&self, path: &Path) -> io::Result<()>;
+    /// Fails with `WouldBlock` while another process has the folder's lock.
+    fn try_lock(&self, _folder: &Path) -> io::Result<FolderLock> {
+        Ok(FolderLock::default())
+    }
+}
+
+/// Held until it is dropped.
+#[derive(Default)]
+pub(crate) struct FolderLock {
+    _folder: Option<File>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -160,6 +170,12 @@ impl Disk for HostDisk {
             Err(rustix::io::Errno::ISDIR) => Ok(fs::unlinkat(folder, name, AtFlags::REMOVEDIR)?),
             outcome => Ok(outcome?),
         }
+    }
+
+    fn try_lock(&self, folder: &Path) -> io::Result<FolderLock> {
+        let folder = File::from(self.open(folder, OFlags::DIRECTORY)?);
+        folder.try_lock()?;
+        Ok(FolderLock { _folder: Some(folder) })
     }
 }
 

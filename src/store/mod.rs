@@ -15,6 +15,7 @@ mod load;
 mod manifests;
 #[cfg(test)]
 mod memory_disk;
+mod orders;
 mod revisions;
 mod sealed;
 #[cfg(test)]
@@ -151,10 +152,7 @@ impl Store {
 
     /// Reads again what others may change: the manifest folder and the orders.
     pub(crate) fn refresh(&mut self) -> Result<()> {
-        let orders = self.disk.read_twins::<Orders>(&self.layout.orders());
-        if orders.content.is_some() || orders.damage.is_empty() {
-            self.on_disk.orders = orders.content.unwrap_or_default();
-        }
+        self.read_orders();
         self.scan_manifests()
     }
 
@@ -198,19 +196,6 @@ impl Store {
             self.scanned.clear();
         }
         self.header = header;
-        Ok(())
-    }
-
-    /// The one write that needs no lock. The daemon follows within a few seconds.
-    pub(crate) fn amend_orders(&mut self, amend: impl FnOnce(&mut Orders)) -> Result<()> {
-        self.refresh()?;
-        let mut orders = self.on_disk.orders.clone();
-        amend(&mut orders);
-        let stored = self.disk.read_twins::<Orders>(&self.layout.orders());
-        if orders != self.on_disk.orders || (stored.content.is_some() && !stored.agree) {
-            self.disk.put_twins(&self.layout.orders(), &orders)?;
-            self.on_disk.orders = orders;
-        }
         Ok(())
     }
 

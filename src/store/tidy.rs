@@ -7,7 +7,6 @@ use anyhow::Result;
 use super::atomic::PRIVATE_FILE;
 use super::live::is_sums;
 use super::{Layout, Store};
-use crate::plan::Orders;
 
 /// Given up when the disk is too full for a manifest.
 const RESERVE_BYTES: usize = 256 << 10;
@@ -16,8 +15,8 @@ impl Store {
     /// Does all that it can, and returns the first error.
     pub(super) fn tidy(&self) -> Result<()> {
         let (disk, layout) = (&self.disk, &self.layout);
-        let mut outcomes = Vec::new();
-        for folder in [&layout.manifests, &layout.store, &layout.bin(), &layout.workloads()] {
+        let mut outcomes = vec![self.tidy_orders()];
+        for folder in [&layout.manifests, &layout.bin(), &layout.workloads()] {
             outcomes.push(disk.clear_temporaries(folder));
         }
         for name in disk.names(&layout.workloads())? {
@@ -29,10 +28,6 @@ impl Store {
             let newest = self.records.get(id).and_then(|record| record.assigned());
             let newest = newest.filter(|newest| self.is_whole(id, &newest.id));
             outcomes.extend(newest.map(|newest| disk.settle(&layout.revision(id, &newest.id))));
-        }
-        let orders = disk.read_twins::<Orders>(&layout.orders());
-        if let (Some(content), false) = (&orders.content, orders.agree) {
-            outcomes.push(disk.put_twins(&layout.orders(), content));
         }
         outcomes.push(self.fill_reserve());
         outcomes.into_iter().collect()

@@ -8,6 +8,7 @@ use tempfile::TempDir;
 use super::*;
 use crate::plan::{Action, Records};
 use crate::store::sealed::{seal, twin_paths};
+use crate::workload::Kind;
 
 struct Host {
     root: TempDir,
@@ -155,6 +156,38 @@ fn other_files_in_the_manifest_folder_are_left_alone() {
     assert!(kinds.contains(&(true, false)) && kinds.contains(&(false, true)), "{kinds:?}");
     uninstall(&mut host.lead().unwrap());
     assert_eq!(tree(folder), theirs);
+}
+
+#[test]
+fn a_foreign_manifest_is_read_as_the_kubelet_reads_it_or_else_marked() {
+    let pod = "spec: {containers: [{command: [etcd], command: [kube-apiserver]}]}";
+    let utf16 = [0xfeff].into_iter().chain(pod.encode_utf16()).flat_map(u16::to_le_bytes);
+    for (bytes, is_read) in
+        [(pod.into(), true), (utf16.collect(), true), (b"spec: [".to_vec(), false)]
+    {
+        let host = Host::new();
+        fs::write(host.layout.manifests.join("kube-apiserver.yaml"), bytes).unwrap();
+        let found = host.lead().unwrap().on_disk().foreign[0].clone();
+        assert_eq!((found.component.is_some(), found.is_unreadable), (is_read, !is_read));
+    }
+}
+
+#[test]
+fn orders_given_at_once_all_hold_while_leaders_come_and_go() {
+    let host = Host::new();
+    host.filled();
+    let pin = |name: String| {
+        let id = WorkloadId::new("default", Kind::Pod, &name).unwrap();
+        let mut store = Store::open(host.layout.clone()).unwrap();
+        store.amend_orders(|orders| drop(orders.pins.insert(id, revision(1)))).unwrap();
+    };
+    std::thread::scope(|scope| {
+        for command in 0..3 {
+            scope.spawn(move || (0..10).for_each(|round| pin(format!("{command}-{round}"))));
+        }
+        (0..10).for_each(|_| drop(host.lead().unwrap()));
+    });
+    assert_eq!(host.lead().unwrap().on_disk().orders.pins.len(), 30);
 }
 
 #[test]
