@@ -27,6 +27,7 @@ mod simulation;
 mod store;
 mod task;
 mod token;
+mod watchdog;
 mod workload;
 
 pub use cli::run;

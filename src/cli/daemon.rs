@@ -73,6 +73,9 @@ impl DaemonArgs {
         let config = self.config()?;
         // A core dump would hold Secrets.
         set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+        if rustix::process::getpid().is_init() {
+            return task::block_on(daemon::supervise());
+        }
         task::block_on(daemon::run(&config))?;
         Ok(ExitCode::SUCCESS)
     }

@@ -16,6 +16,7 @@ use crate::api::Api;
 use crate::cri::{self, Runtime};
 use crate::plan::{Identity, Observed, Planner, RuntimePod, Settings, Works};
 use crate::store::{Layout, Store};
+use crate::watchdog::Watchdog;
 use crate::workload::WorkloadId;
 
 const POLL: Duration = Duration::from_millis(100);
@@ -55,7 +56,7 @@ impl Errand {
             let mut done_since = None;
             loop {
                 if deputy.is_none() && lock.try_lead()? {
-                    deputy = Some(Deputy::new(&client));
+                    deputy = Some(Deputy::new(&client)?);
                 }
                 let store = Store::open(self.layout.clone())?;
                 let is_known =
@@ -122,12 +123,18 @@ struct Deputy {
     planner: Planner,
     probes: Probes,
     client: cri::Client,
+    _watchdog: Watchdog,
 }
 
 impl Deputy {
-    fn new(client: &cri::Client) -> Self {
+    fn new(client: &cri::Client) -> Result<Self> {
         let probes = Probes::new(client.clone(), Rc::default());
-        Self { planner: planner(), probes, client: client.clone() }
+        Ok(Self {
+            planner: planner(),
+            probes,
+            client: client.clone(),
+            _watchdog: Watchdog::start()?,
+        })
     }
 
     async fn pass(

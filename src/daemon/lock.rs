@@ -1,6 +1,7 @@
 //! One `flock` picks the leader. A second, on a file beside it, is how the DaemonSet's copy asks for
 //! the first: the kernel withdraws that request too when its holder dies.
-//! A third is how `purge` and `forget` ask every copy for it.
+//! A third is how `purge` and `forget` ask every copy for it. A fourth says that the leader has a
+//! watchdog, so that nobody else need look whether it is frozen.
 //!
 //! No file is ever unlinked, or two copies could each lock their own.
 
@@ -12,10 +13,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+const WATCHED: &str = "watched";
+
+/// Whoever holds any of them must run a [`crate::watchdog::Watchdog`].
 pub(crate) struct LockFiles {
     lead: File,
     request: File,
     purge: File,
+    watched: File,
 }
 
 impl LockFiles {
@@ -27,7 +32,12 @@ impl LockFiles {
             file.with_context(|| format!("cannot open the lock file {}", path.display()))
         };
         let beside = |extension| open(&path.with_added_extension(extension));
-        Ok(Self { lead: open(path)?, request: beside("request")?, purge: beside("purge")? })
+        Ok(Self {
+            lead: open(path)?,
+            request: beside("request")?,
+            purge: beside("purge")?,
+            watched: beside(WATCHED)?,
+        })
     }
 
     /// Waits to lead. The static copy waits until no other copy wants to.
@@ -47,7 +57,8 @@ impl LockFiles {
         }
         self.purge.lock_shared()?;
         self.purge.unlock()?;
-        self.lead.lock()
+        self.lead.lock()?;
+        self.watched.lock()
     }
 
     /// Takes the lead if no daemon has it.
@@ -55,7 +66,7 @@ impl LockFiles {
         // Only a leader holds it exclusively. A shared hold is someone's look, and ends at once.
         for _ in 0..100 {
             if try_lock(&self.lead)? {
-                return Ok(true);
+                return self.watched.lock().map(|()| true).context("cannot take the lock");
             }
             if is_held(&self.lead) {
                 break;
@@ -72,6 +83,10 @@ impl LockFiles {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
             Err(error) => Err(error).context(format!("cannot read the lock {}", path.display())),
         }
+    }
+
+    pub(super) fn has_watched_leader(path: &Path) -> Result<bool> {
+        Self::is_led(&path.with_added_extension(WATCHED))
     }
 
     /// Makes every copy give up the lead, and wait until this is dropped.

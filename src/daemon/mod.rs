@@ -8,7 +8,9 @@ mod lock;
 mod pods;
 mod probes;
 mod saver;
+mod supervisor;
 mod tokens;
+mod unwatched;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -23,9 +25,11 @@ use tokio::signal::unix::{SignalKind, signal};
 pub(crate) use self::errand::{Errand, Sight};
 pub(crate) use self::leader::{Leader, Progress};
 pub(crate) use self::lock::LockFiles;
+pub(crate) use self::supervisor::supervise;
 use crate::plan::{Identity, Now, Settings};
 use crate::report::Reporter;
 use crate::store::{Layout, Store};
+use crate::watchdog::Watchdog;
 use crate::{bootkube, cri};
 
 /// The static copy finishes a handover before it yields, unless that takes longer than this. After a
@@ -45,13 +49,24 @@ pub(crate) struct Config {
 
 /// Runs until SIGTERM or SIGINT. Every write is atomic, so there is nothing to finish first.
 pub(crate) async fn run(config: &Config) -> Result<()> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
+    let stop = stop_signal()?;
+    // While it waits too: its request for the lock keeps the static copy from leading.
+    let _watchdog = Watchdog::start()?;
     tokio::select! {
         failure = serve(config) => failure,
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
+        () = stop => Ok(()),
     }
+}
+
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
 }
 
 async fn serve(config: &Config) -> Result<()> {
@@ -69,6 +84,7 @@ async fn serve(config: &Config) -> Result<()> {
         lock = tokio::select! {
             lock = lock.acquire(is_static_copy) => lock?,
             never = bootkube::dislodge(&config.layout, &config.settings.identity, &config.node_name) => never,
+            never = unwatched::stop_if_frozen(config) => never,
         };
         if may_be_purged && is_purged(&config.layout)? {
             tracing::info!("purged: idle until this container restarts");

@@ -12,6 +12,7 @@ use crate::cri::{Client, Runtime};
 use crate::daemon::{Errand, LockFiles};
 use crate::plan::{ParentStanding, Record};
 use crate::store::Store;
+use crate::watchdog::Watchdog;
 use crate::workload::WorkloadId;
 
 const POLL: Duration = Duration::from_millis(100);
@@ -87,8 +88,8 @@ fn deadline(errand: &Errand) -> impl Fn() -> bool + Copy {
     move || deadline.is_some_and(|deadline| Instant::now() >= deadline)
 }
 
-async fn take_lock(errand: &Errand, is_late: impl Fn() -> bool) -> Result<LockFiles> {
-    let lock = LockFiles::open(&errand.lock_file)?;
+async fn take_lock(errand: &Errand, is_late: impl Fn() -> bool) -> Result<(LockFiles, Watchdog)> {
+    let (lock, watchdog) = (LockFiles::open(&errand.lock_file)?, Watchdog::start()?);
     while !(lock.try_announce_purge()? && lock.try_lead()?) {
         ensure!(
             !is_late(),
@@ -97,7 +98,7 @@ async fn take_lock(errand: &Errand, is_late: impl Fn() -> bool) -> Result<LockFi
         );
         tokio::time::sleep(POLL).await;
     }
-    Ok(lock)
+    Ok((lock, watchdog))
 }
 
 fn withdraw(store: &mut Store, wanted: impl Fn(&WorkloadId) -> bool) -> Result<()> {

@@ -10,6 +10,7 @@ use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Uid, XattrFlags};
 
 use super::atomic::is_temporary;
 use crate::revision::Access;
+use crate::watchdog;
 
 /// Nothing is durable until it is synced: a file's bytes and access by syncing the file, its name
 /// by syncing its folder.
@@ -67,6 +68,7 @@ const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 impl HostDisk {
     /// The open folder that holds `path`, the last name, and whether to follow a link there.
     fn locate<'a>(&self, path: &'a Path) -> io::Result<(OwnedFd, &'a OsStr, bool)> {
+        watchdog::note_progress();
         let (parent, name) =
             path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
         let Ok(inside) = parent.strip_prefix(&self.store) else {

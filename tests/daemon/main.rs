@@ -7,6 +7,7 @@ mod bootkube;
 mod fake_api;
 mod fake_runtime;
 mod formats;
+mod frozen;
 mod letting_go;
 mod life;
 mod load;
