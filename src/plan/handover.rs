@@ -21,7 +21,7 @@ const SECOND_TRY: Duration = Duration::from_secs(3);
 /// A try comes up to 15 s after its back-off ends, when the kubelet next syncs the pod.
 const FORETOLD_TRY: Duration = Duration::from_secs(20);
 const FORETOLD_LEAD: Duration = Duration::from_secs(1);
-/// Covers the tries after the kubelet's first two back-offs. Later ones are foretold.
+/// Covers the tries after the kubelet's first two back-offs, which it may not have reported yet.
 const START_IS_NEAR: Duration = Duration::from_secs(40);
 /// After this many, the port is not the cause.
 const MOST_LOST_RACES: u8 = 5;
@@ -43,15 +43,26 @@ impl<'a> Turn<'a> {
         self.note(DecisionKind::HandingOver, format!("pod {} {why}", parent.known.name));
     }
 
-    /// A start follows soon on the pod's last progress, or else on something that we cannot foresee.
+    /// A start follows soon on the pod's last progress or on the end of its back-off, or else on
+    /// something that we cannot foresee.
     fn watch_for_start(&mut self, parent: &ParentCopy<'a>, can_start: bool) {
         let tries = &mut self.memory.stint.tries;
         if tries.last_seen.as_ref() != parent.copy.pod {
             (tries.last_seen, tries.awaited_since) = (parent.copy.pod.cloned(), None);
         }
-        if held_for(&mut tries.awaited_since, can_start, self.now) < START_IS_NEAR && can_start {
+        let is_recent = held_for(&mut tries.awaited_since, can_start, self.now) < START_IS_NEAR;
+        if can_start && (is_recent || self.is_leaving_back_off(parent)) {
             self.hurry(Pace::Near);
         }
+    }
+
+    fn is_leaving_back_off(&self, parent: &ParentCopy<'a>) -> bool {
+        let Some(HoldUp::BackOff(delay)) = parent.hold_up else { return false };
+        let containers = parent.copy.pod.iter().flat_map(|pod| &pod.containers);
+        containers.filter_map(Container::exit).any(|exit| {
+            let waited = self.now.wall.duration_since(exit.at).unsigned_abs() + FORETOLD_LEAD;
+            waited.checked_sub(*delay).is_some_and(|overdue| overdue < START_IS_NEAR)
+        })
     }
 
     fn reason_to_step_aside(
