@@ -12,6 +12,7 @@ use super::housekeeping::Housekeeping;
 use super::pods::Admission;
 use super::probes::Probes;
 use super::saver::{Saver, Workshop};
+use super::writers::{Write, Writers};
 use crate::api::{Api, Pods};
 use crate::bootkube::Adoption;
 use crate::cri::{self, Images, Runtime};
@@ -41,6 +42,7 @@ pub(crate) struct Leader<'a> {
     probes: Probes,
     admission: Admission,
     saver: Saver,
+    writers: Writers,
     housekeeping: Housekeeping,
     adoption: Adoption,
     faults: BTreeMap<WorkloadId, Problem>,
@@ -82,6 +84,7 @@ impl<'a> Leader<'a> {
             probes: Probes::new(client.clone(), wake.clone()),
             admission: Admission::new(namespaces),
             saver: Saver::default(),
+            writers: Writers::new(config.layout.clone(), wake.clone()),
             housekeeping: Housekeeping::new(&store),
             adoption: Adoption::new(&store),
             faults: BTreeMap::new(),
@@ -109,9 +112,7 @@ impl<'a> Leader<'a> {
         );
         self.adoption.import(&mut self.store, &mut self.records, self.api.reach(), pods.as_ref());
         let mut decisions = Vec::new();
-        if let Some(pods) = &pods {
-            self.save(pods, &mut decisions);
-        }
+        self.save(pods.as_ref(), &mut decisions);
         self.observe_runtime(pods.as_ref()).await;
         if let (Some(pods), Ok(running)) = (&pods, &self.running)
             && self.admission.finds_unlisted(pods, running)
@@ -140,6 +141,11 @@ impl<'a> Leader<'a> {
         if plan.actions.iter().any(|(_, action)| *action == Action::Uninstall) {
             reporter.leave_node().await;
         }
+        for (id, action) in &plan.actions {
+            if matches!(action, Action::Erase | Action::Uninstall) {
+                self.writers.cancel(id);
+            }
+        }
         let mut outcome = self.store.apply(&plan.actions, &mut self.records);
         self.stop(std::mem::take(&mut outcome.stops)).await;
         for (pod, name) in &outcome.exits {
@@ -147,7 +153,8 @@ impl<'a> Leader<'a> {
                 tracing::warn!("cannot remove the exited containers of pod {pod}: {error:#}");
             }
         }
-        self.store.commit_all(&self.records, &mut outcome);
+        self.store.write_records(&self.records, &mut outcome);
+        self.remove_unlisted();
         self.probes.keep(plan.probes, self.store.header().address);
         self.api.want_evidence(&plan.evidence, |id| self.store.read_best_draft(id));
         self.api.want_cluster_age(plan.asks_cluster_age);
@@ -189,22 +196,44 @@ impl<'a> Leader<'a> {
             || self.records.values().any(|record| record.state == State::HandingOver)
     }
 
-    fn save(&mut self, pods: &Pods, decisions: &mut Vec<Decision>) {
-        self.admission.recognise(&self.config.settings.identity, pods, &self.records);
-        self.admission.warn(pods, decisions);
-        let mut parents = self.admission.parents(pods);
-        if self.planner.is_uninstalling() {
-            parents.retain(|_, parent| parent.summary.role.is_essential());
-        }
+    fn save(&mut self, pods: Option<&Pods>, decisions: &mut Vec<Decision>) {
+        let finished = self.writers.take_finished();
         let mut workshop = Workshop {
             api: &mut self.api,
             store: &mut self.store,
+            writers: &mut self.writers,
             records: &mut self.records,
             images: &self.images.configs,
             decisions,
         };
+        for (id, (write, outcome)) in finished {
+            match write {
+                Write::Save(save) => self.saver.finish(&id, outcome.map(|()| *save), &mut workshop),
+                Write::Removal(removal) => {
+                    let removed = outcome.and_then(|()| workshop.store.finish_removal(removal));
+                    self.housekeeping.attempt(removed);
+                }
+            }
+        }
+        let Some(pods) = pods else { return };
+        self.admission.recognise(&self.config.settings.identity, pods, workshop.records);
+        self.admission.warn(pods, workshop.decisions);
+        let mut parents = self.admission.parents(pods);
+        if self.planner.is_uninstalling() {
+            parents.retain(|_, parent| parent.summary.role.is_essential());
+        }
         if self.saver.save(parents, &mut workshop) {
             self.wake.notify_one();
+        }
+    }
+
+    fn remove_unlisted(&mut self) {
+        for id in self.records.keys() {
+            if !self.writers.is_busy(id)
+                && let Some(Some(removal)) = self.housekeeping.attempt(self.store.begin_removal(id))
+            {
+                self.housekeeping.attempt(self.writers.start(id, Write::Removal(removal)));
+            }
         }
     }
 

@@ -11,6 +11,7 @@ mod saver;
 mod supervisor;
 mod tokens;
 mod unwatched;
+mod writers;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;

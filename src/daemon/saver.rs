@@ -4,21 +4,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
 
 use super::address;
 use super::tokens::Tokens;
+use super::writers::{Write, Writers};
 use crate::api::{Api, Fetched, Pod};
 use crate::convert::{self, ImageConfig, Lookup, NoteKind, ObjectRef, Obstacle};
 use crate::plan::{Decision, DecisionKind, Problem, Reason, Records, Saved};
 use crate::revision::{Draft, ParentName, RevisionId};
-use crate::store::{self, Store};
+use crate::store::{self, Save, Store};
 use crate::workload::WorkloadId;
 use crate::{pod, probe};
 
 /// Objects and tokens come within milliseconds. A wait is worth reporting only after this long.
 const PATIENCE: Duration = Duration::from_secs(5);
-/// Saving many workloads must not hold up a handover: what is left waits for the next pass.
+/// Converting many workloads must not hold up a handover: what is left waits for the next pass.
 const TIME_SLICE: Duration = Duration::from_millis(100);
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 
@@ -31,6 +33,7 @@ pub(super) struct Saver {
 pub(super) struct Workshop<'a> {
     pub(super) api: &'a mut Api,
     pub(super) store: &'a mut Store,
+    pub(super) writers: &'a mut Writers,
     pub(super) records: &'a mut Records,
     pub(super) images: &'a BTreeMap<String, ImageConfig>,
     pub(super) decisions: &'a mut Vec<Decision>,
@@ -42,6 +45,10 @@ struct Attempt {
     /// The versions of all that the last conversion read.
     inputs: Vec<String>,
     stage: Stage,
+    /// The plan must hear how a write ended before the next begins, or it might never.
+    has_news: bool,
+    /// Those that have waited longest go first.
+    last_advanced: Option<Instant>,
     /// Since when it has gone without a revision.
     unsaved_since: Instant,
     data_changed: Option<Timestamp>,
@@ -54,6 +61,7 @@ enum Stage {
     New,
     Blocked(Obstacle),
     Converted { draft: Box<Draft>, warnings: Vec<String> },
+    Writing { warnings: Vec<String> },
     Unwritten { fault: Problem, at: Instant },
     Saved(RevisionId),
 }
@@ -76,17 +84,46 @@ impl Saver {
             .want_sources(self.attempts.values().flat_map(|a| &a.references).cloned().collect());
 
         let began = Instant::now();
-        let mut attempts = self.attempts.values_mut();
-        while let Some(attempt) = attempts.next().filter(|_| began.elapsed() < TIME_SLICE) {
+        let has_news = self.attempts.values().any(|attempt| attempt.has_news);
+        let mut attempts: Vec<_> = self.attempts.values_mut().collect();
+        attempts.sort_by_key(|attempt| attempt.last_advanced);
+        for attempt in attempts.into_iter().take_while(|_| began.elapsed() < TIME_SLICE) {
             attempt.advance(shop);
         }
         shop.api
             .want_tokens(self.attempts.values().flat_map(|a| a.tokens.orders()).cloned().collect());
-        began.elapsed() >= TIME_SLICE
+        has_news || began.elapsed() >= TIME_SLICE
+    }
+
+    /// A save counts even if its parent has gone meanwhile: it began while that was the newest.
+    pub(super) fn finish(
+        &mut self,
+        id: &WorkloadId,
+        performed: Result<Save>,
+        shop: &mut Workshop<'_>,
+    ) {
+        let saved = performed.and_then(|save| shop.finish(id, save));
+        if let Some(attempt) = self.attempts.get_mut(id)
+            && matches!(attempt.stage, Stage::Writing { .. })
+        {
+            attempt.conclude(saved, shop.decisions);
+            attempt.has_news = true;
+        }
     }
 
     pub(super) fn outcome(&self, id: &WorkloadId, uid: &str) -> Option<Saved> {
         self.attempts.get(id).filter(|attempt| attempt.parent.summary.uid == uid)?.outcome()
+    }
+}
+
+impl Workshop<'_> {
+    /// Gives the revision, and whether it was not the newest before.
+    fn finish(&mut self, id: &WorkloadId, save: Save) -> Result<(RevisionId, bool)> {
+        let record = self.records.entry(id.clone()).or_default();
+        let earlier = record.assigned().map(|standing| standing.id.clone());
+        let revision = self.store.finish_save(save, record)?;
+        let is_new = earlier.as_ref() != Some(&revision);
+        Ok((revision, is_new))
     }
 }
 
@@ -98,6 +135,8 @@ impl Attempt {
             references: convert::references(&parent.json),
             inputs: Vec::new(),
             stage: Stage::New,
+            has_news: false,
+            last_advanced: None,
             unsaved_since: Instant::now(),
             data_changed: None,
             tokens: Tokens::default(),
@@ -106,12 +145,16 @@ impl Attempt {
     }
 
     fn advance(&mut self, shop: &mut Workshop<'_>) {
-        self.convert_if_changed(shop);
+        self.last_advanced = Some(Instant::now());
+        let is_free = !shop.writers.is_busy(&self.parent.summary.workload);
+        if is_free && !std::mem::take(&mut self.has_news) {
+            self.convert_if_changed(shop);
+        }
         let draft =
             if let Stage::Converted { draft, .. } = &self.stage { Some(&**draft) } else { None };
         let has_tokens = self.tokens.renew(&self.parent, draft, shop.api, shop.store);
         // A checkpoint without its token is better than none, and status says what it lacks.
-        if has_tokens || self.unsaved_since.elapsed() >= PATIENCE {
+        if is_free && (has_tokens || self.unsaved_since.elapsed() >= PATIENCE) {
             self.write(shop);
         }
         let Some(Saved { fault, .. }) = self.outcome() else { return };
@@ -183,33 +226,47 @@ impl Attempt {
         };
     }
 
-    /// The revision has been damaged or erased, or could not be written.
+    /// The revision has been damaged or erased, or its write has failed or been cancelled.
     fn must_be_redone(&self, shop: &Workshop<'_>) -> bool {
         match &self.stage {
             Stage::Saved(revision) => !shop.store.is_whole(&self.parent.summary.workload, revision),
             Stage::Unwritten { at, .. } => at.elapsed() >= RETRY_AFTER,
+            Stage::Writing { .. } => true,
             Stage::New | Stage::Blocked(_) | Stage::Converted { .. } => false,
         }
     }
 
     fn write(&mut self, shop: &mut Workshop<'_>) {
-        let Stage::Converted { draft, warnings } = &self.stage else { return };
-        let record = shop.records.entry(self.parent.summary.workload.clone()).or_default();
-        let earlier = record.assigned().map(|standing| standing.id.clone());
-        if earlier.is_none() {
+        let draft = match std::mem::replace(&mut self.stage, Stage::New) {
+            Stage::Converted { draft, warnings } => {
+                self.stage = Stage::Writing { warnings };
+                draft
+            }
+            other => return self.stage = other,
+        };
+        let id = &self.parent.summary.workload;
+        let record = shop.records.entry(id.clone()).or_default();
+        if record.revisions.is_empty() {
             record.role = draft.snapshot.role;
         }
-        self.stage = match shop.store.save(draft, record, Timestamp::now()) {
-            Ok(revision) => {
-                if earlier.as_ref() != Some(&revision) {
-                    let saved = format!("revision {revision} is on disk");
-                    shop.decisions.push(decision(&self.parent, DecisionKind::Saved, &saved));
-                    let warn =
-                        |warning: &String| decision(&self.parent, DecisionKind::Warning, warning);
-                    shop.decisions.extend(warnings.iter().map(warn));
-                }
-                Stage::Saved(revision)
-            }
+        let saved = match shop.store.begin_save(*draft, Timestamp::now()) {
+            Ok(save) if save.writes() => match shop.writers.start(id, Write::Save(save.into())) {
+                Ok(()) => return,
+                Err(error) => Err(error),
+            },
+            begun => begun.and_then(|save| shop.finish(id, save)),
+        };
+        self.conclude(saved, shop.decisions);
+    }
+
+    fn conclude(&mut self, saved: Result<(RevisionId, bool)>, decisions: &mut Vec<Decision>) {
+        if let (Ok((revision, true)), Stage::Writing { warnings }) = (&saved, &self.stage) {
+            let note = |kind, why: &str| decision(&self.parent, kind, why);
+            decisions.push(note(DecisionKind::Saved, &format!("revision {revision} is on disk")));
+            decisions.extend(warnings.iter().map(|warning| note(DecisionKind::Warning, warning)));
+        }
+        self.stage = match saved {
+            Ok((revision, _)) => Stage::Saved(revision),
             Err(error) => Stage::Unwritten { fault: store::fault(&error), at: Instant::now() },
         };
     }
@@ -231,9 +288,10 @@ impl Attempt {
             Stage::Blocked(Obstacle::Waiting(why)) if self.unsaved_since.elapsed() >= PATIENCE => {
                 (None, earlier_stays(Reason::ObjectUnavailable, why))
             }
-            Stage::New | Stage::Blocked(Obstacle::Waiting(_)) | Stage::Converted { .. } => {
-                return None;
-            }
+            Stage::New
+            | Stage::Blocked(Obstacle::Waiting(_))
+            | Stage::Converted { .. }
+            | Stage::Writing { .. } => return None,
         };
         Some(Saved { revision, data_changed: self.data_changed, fault })
     }

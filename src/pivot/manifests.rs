@@ -50,7 +50,7 @@ impl Folders {
             Err(TryLockError::WouldBlock) => bail!("another pivot or unpivot runs on this node"),
             locked => locked.with_context(|| format!("cannot lock {}", manifests.display()))?,
         }
-        let disk: Box<dyn Disk> = Box::new(HostDisk { store: layout.store.clone() });
+        let disk: Box<dyn Disk> = Box::new(HostDisk::new(layout));
         if !options.dry_run {
             // What a killed run was writing or removing may hold Secrets.
             for folder in ["", UNFINISHED, BACKUP, FILES] {

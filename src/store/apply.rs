@@ -41,9 +41,19 @@ impl Store {
     }
 
     /// Stores every record that has changed.
-    pub(crate) fn commit_all(&mut self, records: &Records, outcome: &mut Outcome) {
+    pub(crate) fn write_records(&mut self, records: &Records, outcome: &mut Outcome) {
         for (id, record) in records {
-            if let Err(error) = self.commit(id, record) {
+            if let Err(error) = self.write_record(id, record) {
+                outcome.faults.entry(id.clone()).or_insert_with(|| fault(&error));
+            }
+        }
+    }
+
+    /// Also removes the revisions that they no longer list, however long that takes.
+    pub(crate) fn commit_all(&mut self, records: &Records, outcome: &mut Outcome) {
+        self.write_records(records, outcome);
+        for id in records.keys() {
+            if let Err(error) = self.remove_unlisted(id) {
                 outcome.faults.entry(id.clone()).or_insert_with(|| fault(&error));
             }
         }

@@ -5,9 +5,11 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Uid, XattrFlags};
 
+use super::Layout;
 use super::atomic::is_temporary;
 use crate::revision::Access;
 use crate::watchdog;
@@ -58,7 +60,8 @@ pub(crate) enum FoundKind {
 /// The real disk. It follows no symbolic link below the store's folder, nor among the temporary
 /// files that it may remove. Elsewhere it does, as the kubelet does in the manifest folder.
 pub(crate) struct HostDisk {
-    pub(crate) store: PathBuf,
+    store: PathBuf,
+    is_cancelled: AtomicBool,
 }
 
 /// The kubelet reads no larger manifest, and this also covers our own binary, unoptimised.
@@ -66,9 +69,21 @@ const LARGEST_FILE: u64 = 512 << 20;
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 
 impl HostDisk {
+    pub(crate) fn new(layout: &Layout) -> Self {
+        Self { store: layout.store.clone(), is_cancelled: AtomicBool::new(false) }
+    }
+
+    /// Every later operation fails, which leaves the store as a kill would.
+    pub(crate) fn cancel(&self) {
+        self.is_cancelled.store(true, Ordering::Relaxed);
+    }
+
     /// The open folder that holds `path`, the last name, and whether to follow a link there.
     fn locate<'a>(&self, path: &'a Path) -> io::Result<(OwnedFd, &'a OsStr, bool)> {
         watchdog::note_progress();
+        if self.is_cancelled.load(Ordering::Relaxed) {
+            return Err(rustix::io::Errno::CANCELED.into());
+        }
         let (parent, name) =
             path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
         let Ok(inside) = parent.strip_prefix(&self.store) else {

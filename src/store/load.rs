@@ -42,7 +42,7 @@ impl Store {
         for name in names.unwrap_or_default() {
             let Ok(revision) = RevisionId::try_from(name) else { continue };
             let path = folder.join(Layout::REVISIONS).join(revision.as_str());
-            let index = self.read_index(&path, &revision);
+            let index = self.disk.read_index(&path, &revision);
             revisions.push((revision, index.map_err(|error| format!("{error:#}"))));
         }
         let indexes = revisions.iter().filter_map(|(_, index)| index.as_ref().ok());

@@ -4,6 +4,7 @@
 
 mod apply;
 mod atomic;
+mod change;
 mod disk;
 mod entries;
 mod export;
@@ -34,6 +35,7 @@ use rustix::rand::GetRandomFlags;
 pub(crate) use self::apply::Outcome;
 pub(crate) use self::apply::fault;
 use self::atomic::{PRIVATE_FOLDER, is_temporary};
+pub(crate) use self::change::{Removal, Save};
 pub(crate) use self::disk::{Disk, Found, FoundKind, HostDisk};
 pub(crate) use self::header::{Cluster, Header};
 pub(crate) use self::layout::Layout;
@@ -63,7 +65,7 @@ pub(crate) struct Store {
 
 impl Store {
     pub(crate) fn open(layout: Layout) -> Result<Self> {
-        Self::open_on(Rc::new(HostDisk { store: layout.store.clone() }), layout)
+        Self::open_on(Rc::new(HostDisk::new(&layout)), layout)
     }
 
     /// Reads and verifies everything, and writes nothing. A store that does not exist is empty.
@@ -199,8 +201,14 @@ impl Store {
         Ok(())
     }
 
-    /// Writes a record if it has changed, then removes the revisions that it no longer lists.
+    /// Writes a record, then removes the revisions that it no longer lists.
     pub(crate) fn commit(&mut self, id: &WorkloadId, record: &Record) -> Result<()> {
+        self.write_record(id, record)?;
+        self.remove_unlisted(id)
+    }
+
+    /// Only if it has changed.
+    pub(crate) fn write_record(&mut self, id: &WorkloadId, record: &Record) -> Result<()> {
         if self.records.get(id) != Some(record) || self.unsound.contains(id) {
             self.ensure_workload(id)?;
             // A failure may leave the two copies different.
@@ -210,7 +218,7 @@ impl Store {
             self.unsound.remove(id);
             self.records.insert(id.clone(), state.record);
         }
-        self.remove_unlisted(id, record)
+        Ok(())
     }
 
     fn ensure_workload(&self, id: &WorkloadId) -> Result<()> {

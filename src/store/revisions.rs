@@ -1,4 +1,4 @@
-//! Writes, reads and removes revisions.
+//! Reads revisions, and knows which are there.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -8,12 +8,10 @@ use anyhow::{Context, Result, ensure};
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::atomic::{PRIVATE_FILE, PRIVATE_FOLDER};
-use super::entries::Contents;
-use super::sealed::{seal, unseal};
-use super::{Layout, Store};
+use super::sealed::unseal;
+use super::{Disk, Layout, Store};
 use crate::plan::{Record, StoredRevision};
-use crate::revision::{Draft, Entry, RevisionId, Snapshot};
+use crate::revision::{Draft, RevisionId, Snapshot};
 use crate::shape::Shape;
 use crate::workload::WorkloadId;
 
@@ -24,74 +22,10 @@ pub(super) struct Index {
     pub(super) snapshot: Snapshot,
 }
 
-impl Store {
-    /// Stores a draft unless an equal one is there and whole, and makes it the record's newest.
-    /// Its live files must be written first.
-    pub(crate) fn save(
-        &mut self,
-        draft: &Draft,
-        record: &mut Record,
-        now: Timestamp,
-    ) -> Result<RevisionId> {
-        let workload = &draft.snapshot.workload;
-        let equal = self.snapshots.iter().find(|(_, stored)| **stored == draft.snapshot);
-        let id = match equal {
-            Some(((_, id), _)) => id.clone(),
-            None => RevisionId::of(&draft.snapshot, &self.header.salt),
-        };
-        let is_listed = self.records.get(workload).is_some_and(|r| r.standing(&id).is_some());
-        if !self.is_whole(workload, &id) || !is_listed {
-            let index = Index { id: id.clone(), saved: now, snapshot: draft.snapshot.clone() };
-            self.write_revision(&index, &draft.contents)?;
-            self.admit(index);
-            self.verify(workload, &id)?;
-        }
-        record.assign(&id, now);
-        self.commit(workload, record)?;
-        Ok(id)
-    }
-
-    fn write_revision(&self, index: &Index, contents: &Contents) -> Result<()> {
-        let (disk, workload) = (&*self.disk, &index.snapshot.workload);
-        let folder = self.layout.revision(workload, &index.id);
-        self.ensure_workload(workload)?;
-        disk.ensure_folder(
-            &self.layout.workload(workload).join(Layout::REVISIONS),
-            PRIVATE_FOLDER,
-        )?;
-        if disk.holds(&folder).with_context(|| format!("cannot read {}", folder.display()))? {
-            return self.mend_revision(&folder, index, contents);
-        }
-        let sealed = seal(index)?;
-        disk.build(&folder, |folder| {
-            disk.create_folder(folder, PRIVATE_FOLDER)?;
-            disk.create_file(&folder.join(Layout::INDEX), &sealed, PRIVATE_FILE)?;
-            disk.write_entries(&folder.join(Layout::FILES), &index.snapshot, contents)?;
-            disk.sync(&folder.join(Layout::INDEX))?;
-            disk.sync(folder)
-        })
-    }
-
-    /// Replaces only what is damaged: a checkpoint may be running on the folders.
-    fn mend_revision(&self, folder: &Path, index: &Index, contents: &Contents) -> Result<()> {
-        let (disk, files) = (&*self.disk, folder.join(Layout::FILES));
-        let private = Entry::Folder(PRIVATE_FOLDER);
-        let own = [(folder.to_owned(), &private), (files.clone(), &private)];
-        let entries = index.snapshot.entries.iter().map(|(path, entry)| (files.join(path), entry));
-        for (path, entry) in own.into_iter().chain(entries) {
-            if disk.read_entry(&path, entry).is_err() {
-                disk.mend_entry(&path, entry, contents)?;
-            }
-        }
-        if !self.read_index(folder, &index.id).is_ok_and(|old| old.snapshot == index.snapshot) {
-            disk.put(&folder.join(Layout::INDEX), &seal(index)?, PRIVATE_FILE)?;
-        }
-        disk.settle(folder)
-    }
-
+impl dyn Disk + '_ {
     pub(super) fn read_index(&self, folder: &Path, revision: &RevisionId) -> Result<Index> {
         let path = folder.join(Layout::INDEX);
-        let index = self.disk.read(&path).map_err(anyhow::Error::from).and_then(|bytes| {
+        let index = self.read(&path).map_err(anyhow::Error::from).and_then(|bytes| {
             let index: Index = unseal(&bytes)?;
             ensure!(index.id == *revision, "it belongs to revision {}", index.id);
             Ok(index)
@@ -99,6 +33,20 @@ impl Store {
         index.with_context(|| format!("{} is damaged", path.display()))
     }
 
+    /// Checks every byte, mode and owner.
+    pub(super) fn read_draft(&self, folder: &Path, revision: &RevisionId) -> Result<Draft> {
+        let snapshot = self.read_index(folder, revision)?.snapshot;
+        let mut contents = BTreeMap::new();
+        for (path, entry) in &snapshot.entries {
+            let path = folder.join(Layout::FILES).join(path);
+            let read = self.read_entry(&path, entry);
+            contents.extend(read.with_context(|| format!("{} is damaged", path.display()))?);
+        }
+        Ok(Draft { snapshot, contents })
+    }
+}
+
+impl Store {
     /// Takes note of a revision. It is not whole until it has been verified.
     pub(super) fn admit(&mut self, Index { id, snapshot, .. }: Index) {
         let stored = StoredRevision {
@@ -120,17 +68,16 @@ impl Store {
         self.on_disk.revisions.get(id).and_then(|all| all.get(revision)).is_some_and(|r| r.whole)
     }
 
-    /// Reads a revision back, checking every byte, mode and owner.
-    pub(crate) fn read_draft(&self, id: &WorkloadId, revision: &RevisionId) -> Result<Draft> {
-        let folder = self.layout.revision(id, revision);
-        let snapshot = self.read_index(&folder, revision)?.snapshot;
-        let mut contents = BTreeMap::new();
-        for (path, entry) in &snapshot.entries {
-            let path = folder.join(Layout::FILES).join(path);
-            let read = self.disk.read_entry(&path, entry);
-            contents.extend(read.with_context(|| format!("{} is damaged", path.display()))?);
+    pub(super) fn set_whole(&mut self, id: &WorkloadId, revision: &RevisionId, whole: bool) {
+        if let Some(stored) =
+            self.on_disk.revisions.get_mut(id).and_then(|all| all.get_mut(revision))
+        {
+            stored.whole = whole;
         }
-        Ok(Draft { snapshot, contents })
+    }
+
+    pub(crate) fn read_draft(&self, id: &WorkloadId, revision: &RevisionId) -> Result<Draft> {
+        self.disk.read_draft(&self.layout.revision(id, revision), revision)
     }
 
     /// Those of `preferred` that are whole, and then all that are, from the newest.
@@ -149,18 +96,5 @@ impl Store {
         let record = self.records.get(id)?;
         self.whole_revisions(id, record, record.ways_back())
             .find_map(|r| self.read_draft(id, r).ok())
-    }
-
-    pub(super) fn remove_unlisted(&mut self, id: &WorkloadId, record: &Record) -> Result<()> {
-        let stored = self.on_disk.revisions.get(id).into_iter().flat_map(BTreeMap::keys);
-        let unlisted = stored.filter(|r| record.standing(r).is_none() && !self.is_active(id, r));
-        let unlisted: Vec<RevisionId> = unlisted.cloned().collect();
-        for revision in &unlisted {
-            self.settle_withdrawals()?;
-            self.disk.discard(&self.layout.revision(id, revision))?;
-            self.snapshots.remove(&(id.clone(), revision.clone()));
-            self.on_disk.revisions.entry(id.clone()).or_default().remove(revision);
-        }
-        if unlisted.is_empty() { Ok(()) } else { self.remove_unused_live_files(id) }
     }
 }

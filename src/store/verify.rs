@@ -37,7 +37,9 @@ impl Store {
         let damaged = listed.filter(|(id, revision)| !self.is_whole(id, revision));
         let damaged: Vec<_> = damaged.map(|(id, r)| (id.clone(), r.clone())).collect();
         for (id, revision) in damaged {
-            if let Ok(index) = self.read_index(&self.layout.revision(&id, &revision), &revision) {
+            if let Ok(index) =
+                self.disk.read_index(&self.layout.revision(&id, &revision), &revision)
+            {
                 self.admit(index);
                 let _already_reported = self.verify(&id, &revision);
             }
@@ -55,10 +57,7 @@ impl Store {
 
     pub(super) fn verify(&mut self, id: &WorkloadId, revision: &RevisionId) -> Result<()> {
         let verified = self.read_draft(id, revision).map(drop);
-        let stored = self.on_disk.revisions.get_mut(id).and_then(|all| all.get_mut(revision));
-        if let Some(stored) = stored {
-            stored.whole = verified.is_ok();
-        }
+        self.set_whole(id, revision, verified.is_ok());
         verified
     }
 

@@ -4,6 +4,7 @@
 mod bad_apiserver;
 mod bad_runtime;
 mod bootkube;
+mod busy;
 mod fake_api;
 mod fake_runtime;
 mod formats;
