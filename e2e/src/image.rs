@@ -7,13 +7,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use crate::install::{self, CONTROL_PLANE};
+use crate::install::{self, CONTROL_PLANE, KUBE_PROXY};
 use crate::shell::{self, Run};
 
 pub(crate) const BUSYBOX: &str = "localhost/busybox:e2e";
 pub(crate) const PAUSE: &str = "localhost/pause:e2e";
 pub(crate) const CHECKPOINTER: &str = "localhost/pod-checkpointer:0.1.0";
 pub(crate) const ENTRY_POINT: &str = "/usr/local/bin/pod-checkpointer";
+/// kubeadm chooses etcd's flags by this.
+pub(crate) const ETCD_TAG: &str = "3.5.16-0";
 
 /// A shell command that does nothing until it is asked to stop.
 pub(crate) const IDLE: &str = "trap exit TERM; sleep inf & wait";
@@ -55,17 +57,46 @@ impl Image {
         })
     }
 
-    /// The control plane's images, by the names that kubeadm gives them.
-    pub(crate) fn control_plane(version: &str) -> Result<Vec<Self>> {
-        let image = |component| {
-            Ok(Self {
-                name: format!("localhost/{component}:v{version}"),
-                entry_point: Vec::new(),
-                files: with_libraries(component, install::programs(version).join(component))?,
-                links: Vec::new(),
-            })
+    /// The control plane and kube-proxy, by the names that kubeadm gives them.
+    pub(crate) fn kubernetes(version: &str) -> Result<Vec<Self>> {
+        let image = |name| {
+            Self::of(&format!("{name}:v{version}"), name, install::programs(version).join(name))
         };
-        CONTROL_PLANE.into_iter().map(image).collect()
+        let mut proxy = image(KUBE_PROXY)?;
+        proxy.add_iptables()?;
+        CONTROL_PLANE.into_iter().map(image).chain([Ok(proxy)]).collect()
+    }
+
+    pub(crate) fn etcd() -> Result<Self> {
+        let program = shell::on_path("etcd").context("etcd is not installed")?;
+        Self::of(&format!("etcd:{ETCD_TAG}"), "etcd", program)
+    }
+
+    fn of(tag: &str, name: &str, program: PathBuf) -> Result<Self> {
+        Ok(Self {
+            name: format!("localhost/{tag}"),
+            entry_point: Vec::new(),
+            files: with_libraries(name, program)?,
+            // kubeadm runs some by name, and some from here.
+            links: vec![(format!("/usr/local/bin/{name}"), format!("/bin/{name}"))],
+        })
+    }
+
+    fn add_iptables(&mut self) -> Result<()> {
+        const PROGRAM: &str = "xtables-nft-multi";
+        self.files.extend(with_libraries(PROGRAM, Path::new("/usr/sbin").join(PROGRAM))?);
+        let extensions = format!("/usr/lib/{}-linux-gnu/xtables", std::env::consts::ARCH);
+        for extension in shell::entries(extensions) {
+            self.files.extend(libraries(&extension)?);
+            self.files.push((extension.display().to_string(), extension));
+        }
+        for family in ["iptables", "ip6tables"] {
+            let link = |verb| (format!("/bin/{family}{verb}"), PROGRAM.to_owned());
+            self.links.extend(["", "-save", "-restore"].map(link));
+        }
+        self.files.sort();
+        self.files.dedup();
+        Ok(())
     }
 
     /// Writes the image as a Docker archive in an empty folder, and gives the archive's path.
@@ -102,9 +133,12 @@ impl Image {
 }
 
 fn with_libraries(name: &str, program: PathBuf) -> Result<Vec<(String, PathBuf)>> {
+    Ok([libraries(&program)?, vec![(format!("/bin/{name}"), program)]].concat())
+}
+
+fn libraries(program: &Path) -> Result<Vec<(String, PathBuf)>> {
     let linked = cmd!("ldd", program).attempt("")?.stdout;
     let libraries = linked.split_whitespace().chain(LOADERS);
     let libraries = libraries.filter(|word| word.starts_with('/') && Path::new(word).exists());
-    let libraries = libraries.map(|library| (library.to_owned(), library.into()));
-    Ok(libraries.chain([(format!("/bin/{name}"), program)]).collect())
+    Ok(libraries.map(|library| (library.to_owned(), library.into())).collect())
 }

@@ -1,4 +1,4 @@
-//! Installs what is missing: Debian's packages, and Kubernetes into the cache.
+//! Installs what is missing: Debian's packages, and into the cache Kubernetes, etcd and containerd 2.
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -6,22 +6,27 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::Containerd;
 use crate::shell::{self, Run, on_path};
 
 /// Programs, images and snapshots. All of it can be made again.
 pub(crate) const CACHE: &str = "/var/cache/pod-checkpointer-e2e";
 pub(crate) const CONTROL_PLANE: [&str; 3] =
     ["kube-apiserver", "kube-controller-manager", "kube-scheduler"];
-const NODE_PROGRAMS: [&str; 3] = ["kubelet", "kubeadm", "kubectl"];
+pub(crate) const KUBE_PROXY: &str = "kube-proxy";
+const NODE_PROGRAMS: [&str; 4] = ["kubelet", "kubeadm", "kubectl", KUBE_PROXY];
+
+/// Packages that are unpacked into the cache, after their Debian suite. An etcd before 3.5 does not
+/// answer kubeadm's probes.
+const ETCD: (&str, &str) = ("trixie", "etcd-server etcd-client");
+const CONTAINERD_2: (&str, &str) = ("forky", "containerd");
 
 /// Each package, after a program that shows it to be there.
-const PACKAGES: [(&str, &str); 12] = [
+const PACKAGES: [(&str, &str); 10] = [
     ("/usr/lib/cni/ptp", "containernetworking-plugins"),
     ("busybox", "busybox-static"),
     ("containerd", "containerd"),
     ("curl", "curl"),
-    ("etcd", "etcd-server"),
-    ("etcdctl", "etcd-client"),
     ("haproxy", "haproxy"),
     ("ip", "iproute2"),
     ("iptables", "iptables"),
@@ -36,12 +41,55 @@ pub(crate) fn everything(version: &str) -> Result<()> {
     let lock = shell::append_to(Path::new(CACHE).join("install.lock"))?;
     lock.lock()?;
     packages()?;
+    [ETCD, CONTAINERD_2].into_iter().try_for_each(unpack)?;
     kubernetes(version).with_context(|| format!("install Kubernetes {version}"))
 }
 
 /// The folder that holds this version's programs.
 pub(crate) fn programs(version: &str) -> PathBuf {
     Path::new(CACHE).join(format!("kubernetes-{version}/bin"))
+}
+
+/// Where a cluster looks for programs.
+pub(crate) fn search_path(containerd: Containerd) -> String {
+    let unpacked = [Some(ETCD), (containerd == Containerd::Two).then_some(CONTAINERD_2)];
+    let folders =
+        unpacked.into_iter().flatten().map(|(suite, _)| format!("{CACHE}/{suite}/usr/bin"));
+    folders.chain(std::env::var("PATH")).collect::<Vec<_>>().join(":")
+}
+
+/// With lists of its own, so that the machine's apt never hears of the suite.
+fn unpack((suite, packages): (&str, &str)) -> Result<()> {
+    let (done, work) = (Path::new(CACHE).join(suite), Path::new(CACHE).join("partial-packages"));
+    if done.exists() {
+        return Ok(());
+    }
+    println!("unpacking {packages} from Debian {suite}");
+    cmd!("apt-get", "update").run()?;
+    let mirrors =
+        cmd!("apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian").run()?;
+    let mirror = mirrors.lines().next().context("apt knows no mirror of Debian")?;
+    cmd!("rm", "-rf", work).run()?;
+    fs::create_dir_all(work.join("lists/partial"))?;
+    let key = "signed-by=/usr/share/keyrings/debian-archive-keyring.gpg";
+    shell::write(work.join("sources.list"), format!("deb [{key}] {mirror} {suite} main\n"))?;
+    let apt = |words: &str| {
+        let here = work.display();
+        cmd!("apt-get", format!("-oDir::Cache={here}"), format!("-oDir::State::lists={here}/lists"))
+            .words(&format!("-oDir::Etc::sourcelist={here}/sources.list -oDir::Etc::sourceparts=-"))
+            .words(words)
+            .current_dir(&work)
+            .run()
+    };
+    apt("update")?;
+    apt(&format!("download --target-release {suite} {packages}"))?;
+    for file in shell::entries(&work) {
+        if file.extension().is_some_and(|extension| extension == "deb") {
+            cmd!("dpkg-deb", "--extract", file, work.join("root")).run()?;
+        }
+    }
+    fs::rename(work.join("root"), done)?;
+    Ok(fs::remove_dir_all(work)?)
 }
 
 fn packages() -> Result<()> {

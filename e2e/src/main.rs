@@ -20,7 +20,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use serde::{Deserialize, Serialize};
 
 use crate::sandbox::{Job, Launcher, Sandbox};
@@ -39,6 +39,9 @@ struct Options {
     /// The version of Kubernetes.
     #[arg(long, global = true, env = "K8S", default_value = "1.34.3")]
     kubernetes: String,
+    /// Which containerd the nodes run.
+    #[arg(long, global = true, default_value = "2")]
+    containerd: Containerd,
     /// The pod-checkpointer to test.
     #[arg(long, global = true, env = "E2E_BINARY")]
     #[arg(default_value = "target/release/pod-checkpointer")]
@@ -55,6 +58,15 @@ struct Options {
     /// Keep the logs of what passes too.
     #[arg(long, global = true)]
     keep_logs: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]
+enum Containerd {
+    /// Version 2, from a newer Debian.
+    #[value(name = "2")]
+    Two,
+    /// The one that this machine has.
+    Machine,
 }
 
 #[derive(Subcommand)]

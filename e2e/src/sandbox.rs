@@ -89,7 +89,7 @@ impl Launcher {
             .args(["bash", "-c", r#""$0" inside "$1"; exit"#])
             .args([self.folder.join("bin/e2e"), folder.clone()])
             .env_clear()
-            .env("PATH", std::env::var_os("PATH").unwrap_or_default())
+            .env("PATH", install::search_path(self.options.containerd))
             .process_group(0)
             .spawn()
             .context("open the sandbox")?;

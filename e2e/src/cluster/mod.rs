@@ -1,4 +1,4 @@
-//! A cluster: etcd, and masters that each run a real kubelet, containerd and runc.
+//! A cluster from kubeadm: masters that each run a real kubelet, containerd and runc.
 //!
 //! Objects are in `kube-system` unless they say otherwise.
 
@@ -23,6 +23,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 pub(crate) use self::container::Role;
+pub(crate) use self::kubeadm::ETCD_DATA;
 pub(crate) use self::node::{Node, Service};
 use self::servers::Server;
 use crate::image::Image;
@@ -33,6 +34,7 @@ use crate::wait;
 pub(crate) const APISERVER: &str = "kube-apiserver";
 pub(crate) const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 pub(crate) const SCHEDULER: &str = "kube-scheduler";
+pub(crate) const WITH_LEASES: [&str; 2] = [SCHEDULER, CONTROLLER_MANAGER];
 pub(crate) const CHECKPOINTER: &str = "pod-checkpointer";
 
 pub(crate) const OPT_IN: &str = "checkpointer.alpha.coreos.com/checkpoint";
@@ -48,6 +50,7 @@ const POD_LIST: &str = r#""SyncLoop ADD" source="api""#;
 pub(crate) struct Spec {
     pub(crate) start: Start,
     pub(crate) masters: u8,
+    pub(crate) etcd: Etcd,
     pub(crate) pace: Pace,
     /// The run's version, unless given.
     pub(crate) kubernetes: Option<&'static str>,
@@ -64,6 +67,14 @@ pub(crate) enum Start {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Etcd {
+    /// A static pod on each master.
+    Stacked,
+    /// One process outside the nodes, which keeps its power.
+    External,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Pace {
     /// Short leases, grace periods and trials.
     Brisk,
@@ -73,7 +84,7 @@ pub(crate) enum Pace {
 
 impl Spec {
     pub(crate) fn new(start: Start) -> Self {
-        Self { start, masters: 1, pace: Pace::Brisk, kubernetes: None }
+        Self { start, masters: 1, etcd: Etcd::Stacked, pace: Pace::Brisk, kubernetes: None }
     }
 }
 
@@ -84,7 +95,8 @@ impl fmt::Display for Spec {
             Start::Installed => "a static cluster with the checkpointer",
             Start::SelfHosted => "a self-hosted cluster",
         };
-        write!(f, "{kind} on {} master{}", self.masters, if self.masters == 1 { "" } else { "s" })
+        write!(f, "{kind} on {} master{}", self.masters, if self.masters == 1 { "" } else { "s" })?;
+        f.write_str(if self.etcd == Etcd::External { ", with external etcd" } else { "" })
     }
 }
 
@@ -153,8 +165,7 @@ impl Cluster {
 
     /// Starts a cluster whose disks are in place, and waits until it can run pods.
     fn boot(&self) -> Result<()> {
-        self.start_etcd()?;
-        self.start_load_balancer()?;
+        self.start_servers()?;
         self.nodes.iter().try_for_each(|node| node.power_on().map(drop))?;
         wait::until("every apiserver is ready", || {
             self.nodes.iter().try_for_each(Node::api_ready)

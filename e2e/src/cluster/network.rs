@@ -6,8 +6,12 @@ use super::Node;
 use crate::shell::Run;
 use crate::wait;
 
-/// Where etcd and the load balancer listen.
+/// Where an external etcd and the load balancer listen.
 pub(super) const SWITCH: &str = "192.0.2.1";
+
+pub(super) const SERVICES: &str = "198.51.100.0/24";
+/// The `kubernetes` Service.
+pub(crate) const API_SERVICE: &str = "198.51.100.1";
 
 /// A node's usual address, and its spare one.
 pub(super) fn addresses(number: u8) -> [String; 2] {

@@ -34,6 +34,9 @@ mount --bind "$memory/$name/var/lib" /var/lib
 mount --bind "$logs" /var/log
 mount -t tmpfs none /run
 mkdir /run/lock
+# The machine's name server is out of reach. This one refuses at once.
+echo "nameserver 127.0.0.1" >/run/resolv.conf
+mount --bind /run/resolv.conf /etc/resolv.conf
 # Another node's disk, if held here, would stay dead after that node's power cut.
 umount --lazy "$memory"
 
@@ -53,7 +56,7 @@ mount --make-rshared /
 supervise() {
   while true; do
     if [ ! -e "$own/$1.stopped" ]; then
-      "$@" >>"/var/log/$1.log" 2>&1 &
+      "start_$1" >>"/var/log/$1.log" 2>&1 &
       echo $! >"/run/$1.pid"
       wait $! || true
       rm "/run/$1.pid"
@@ -62,8 +65,20 @@ supervise() {
   done
 }
 
-supervise containerd --config $own/containerd.toml &
+start_containerd() {
+  exec containerd --config $own/containerd.toml
+}
+
+# As kubeadm's unit for systemd starts it.
+start_kubelet() {
+  local written=/var/lib/kubelet flags
+  until [ -e $written/kubeadm-flags.env ] && [ -e $written/config.yaml ]; do sleep 0.2; done
+  read -ra flags < <(cut -d'"' -f2 $written/kubeadm-flags.env)
+  exec kubelet --bootstrap-kubeconfig /etc/kubernetes/bootstrap-kubelet.conf \
+    --kubeconfig /etc/kubernetes/kubelet.conf --config $written/config.yaml "${flags[@]}" --v 2
+}
+
+supervise containerd &
 until [ -S /run/containerd/containerd.sock ] || [ -e $own/containerd.stopped ]; do sleep 0.02; done
-supervise kubelet --config /var/lib/kubelet/config.yaml --kubeconfig /etc/kubernetes/kubelet.conf \
-  --hostname-override "$name" --node-ip "$address" --v 2 &
+supervise kubelet &
 wait

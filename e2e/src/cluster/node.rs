@@ -58,14 +58,16 @@ impl Node {
         if self.moved.load(Ordering::Relaxed) { spare } else { usual }
     }
 
-    /// Gives the node another address at its next boot. Its kubeconfigs follow, as they would
-    /// through a DNS name, and its certificate already covers it. Manifests stay as they are.
+    /// Gives the node another address at its next boot, which its certificate already covers. It is
+    /// replaced in the files that kubeadm wrote, as an operator would do.
     pub(crate) fn move_to_spare_address(&self) -> Result<()> {
         ensure!(!self.is_on(), "{} must be off to move", self.name);
         let old = self.address();
         self.moved.store(true, Ordering::Relaxed);
-        for file in shell::entries(self.path("/etc/kubernetes")) {
-            if file.extension().is_some_and(|extension| extension == "conf") {
+        let folders = ["/etc/kubernetes", MANIFESTS];
+        for file in folders.into_iter().flat_map(|folder| shell::entries(self.path(folder))) {
+            if file.extension().is_some_and(|extension| extension == "conf" || extension == "yaml")
+            {
                 shell::write(&file, shell::read(&file)?.replace(&old, &self.address()))?;
             }
         }
@@ -75,6 +77,16 @@ impl Node {
     /// Whether this node's own apiserver is ready.
     pub(crate) fn api_ready(&self) -> Result<()> {
         api::ready(&self.address())
+    }
+
+    /// Whether kube-proxy takes this node's requests for the `kubernetes` Service to an apiserver.
+    pub(crate) fn service_answers(&self) -> Result<()> {
+        let url = format!("https://{}/readyz", network::API_SERVICE);
+        self.command("curl")
+            .words("--fail --silent --insecure --max-time 1")
+            .arg(url)
+            .run()
+            .map(drop)
     }
 
     /// A program to run on the node. `pod-checkpointer`, kubeadm, kubectl and ctr are there.
@@ -126,6 +138,14 @@ impl Node {
         names.filter(|name| !name.starts_with('.')).collect()
     }
 
+    /// Whether the kubelet's folder holds what kubeadm put there, and nothing else.
+    pub(crate) fn has_only_kubeadms_manifests(&self) -> Result<()> {
+        let expected = ["etcd"].iter().chain(&install::CONTROL_PLANE);
+        let manifests = self.manifests();
+        ensure!(expected.map(|name| format!("{name}.yaml")).eq(manifests.clone()), "{manifests:?}");
+        Ok(())
+    }
+
     /// Waits until no manifest has been added, removed or written for this long.
     pub(crate) fn wait_until_manifests_rest(&self, period: Duration) -> Result<()> {
         wait::until("manifests have stopped changing", || {
@@ -170,10 +190,10 @@ impl Node {
         self.start(service)
     }
 
-    /// Moves the kubelet, kubeadm and kubectl to another version, and imports its control plane's
+    /// Moves the kubelet, kubeadm and kubectl to another version, and imports its
     /// images, `localhost/<component>:v<version>`. No pod is changed.
     pub(crate) fn upgrade(&self, version: &str) -> Result<()> {
-        Image::control_plane(version)?.iter().try_for_each(|image| self.import(image))?;
+        Image::kubernetes(version)?.iter().try_for_each(|image| self.import(image))?;
         self.link_kubernetes(version)?;
         self.restart(Service::Kubelet)
     }

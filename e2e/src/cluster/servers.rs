@@ -1,14 +1,14 @@
-//! What runs outside the nodes: etcd, and a load balancer for several masters.
+//! What runs outside the nodes: an external etcd, and a load balancer for several masters.
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::{Mutex, PoisonError};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
-use super::Cluster;
 use super::network::{self, SWITCH};
+use super::{Cluster, Etcd};
 use crate::shell::{self, Run};
 use crate::wait;
 
@@ -38,6 +38,13 @@ pub(super) fn etcd_url() -> String {
 }
 
 impl Cluster {
+    pub(super) fn start_servers(&self) -> Result<()> {
+        if self.spec.etcd == Etcd::External {
+            self.start_etcd()?;
+        }
+        self.start_load_balancer()
+    }
+
     pub(crate) fn start_etcd(&self) -> Result<()> {
         let url = etcd_url();
         let mut etcd = cmd!("etcd", "--data-dir", self.etcd_data());
@@ -50,6 +57,7 @@ impl Cluster {
     }
 
     pub(crate) fn stop_etcd(&self) -> Result<()> {
+        ensure!(self.spec.etcd == Etcd::External, "etcd is stacked");
         wait::note("etcd stops");
         self.etcd.stop()
     }
@@ -63,7 +71,7 @@ impl Cluster {
         cmd!("etcdctl", "--endpoints", etcd_url()).words(words).current_dir(self.scratch()).run()
     }
 
-    pub(super) fn start_load_balancer(&self) -> Result<()> {
+    fn start_load_balancer(&self) -> Result<()> {
         if self.nodes.len() == 1 {
             return Ok(());
         }

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use anyhow::Result;
 
 use super::node::OWN;
-use super::{Cluster, Node, Start, checkpointer, power};
+use super::{Cluster, Etcd, Node, Start, WITH_LEASES, checkpointer, power};
 use crate::image::{self, Image};
 use crate::install::CACHE;
 use crate::shell::{self, Run};
@@ -68,6 +68,7 @@ impl Cluster {
     fn snapshot(&self, start: Start) -> Result<PathBuf> {
         let mut recipe =
             [include_str!("kubeadm.rs"), include_str!("../image.rs"), power::INIT].concat();
+        recipe += &cmd!("containerd", "--version").run()?;
         let mut product = String::from("none");
         if start != Start::Static {
             let flags = format!("{:?} {:?}", checkpointer::BRISK_FLAGS, self.handover_timeout());
@@ -78,8 +79,8 @@ impl Cluster {
         }
         let (version, spec, recipe) = (self.kubernetes_version(), self.spec, shell::sha256(recipe));
         let name = format!(
-            "{start:?}-{}-{:?}-{version}-{recipe:.12}.{product:.12}",
-            spec.masters, spec.pace
+            "{start:?}-{}-{:?}-{:?}-{version}-{recipe:.12}.{product:.12}",
+            spec.masters, spec.etcd, spec.pace
         );
         Ok(Path::new(CACHE).join("snapshots").join(name))
     }
@@ -93,17 +94,16 @@ impl Cluster {
 
     /// Shuts the cluster down, and moves all that it is into a snapshot.
     fn save(&self, start: Start) -> Result<()> {
+        self.resign_leaders()?;
         self.shut_down()?;
-        // Or every copy would begin by waiting for leaders that are gone.
-        self.start_etcd()?;
-        self.etcdctl("del --prefix /registry/leases/kube-system/kube-")?;
-        self.etcd.stop()?;
 
         let partial = Path::new(CACHE).join("partial-snapshot");
         cmd!("rm", "-rf", partial).run()?;
         fs::create_dir_all(partial.join("memory"))?;
-        copy(&self.etcd_data(), &partial.join("memory"))?;
-        fs::remove_dir_all(self.etcd_data())?;
+        if self.spec.etcd == Etcd::External {
+            copy(&self.etcd_data(), &partial.join("memory"))?;
+            fs::remove_dir_all(self.etcd_data())?;
+        }
         for node in &self.nodes {
             node.unmount_disk()?;
             copy(&self.scratch().join(&node.name), &partial.join("memory"))?;
@@ -113,6 +113,15 @@ impl Cluster {
         latest_first().iter().skip(KEPT - 1).try_for_each(fs::remove_dir_all)?;
         fs::create_dir_all(Path::new(CACHE).join("snapshots"))?;
         Ok(fs::rename(partial, self.snapshot(start)?)?)
+    }
+
+    /// Or every copy would begin by waiting for leaders that are gone.
+    fn resign_leaders(&self) -> Result<()> {
+        for node in &self.nodes {
+            let mut leaders = WITH_LEASES.iter().flat_map(|name| node.copies(name));
+            leaders.try_for_each(|leader| node.freeze(&leader))?;
+        }
+        self.kubectl(&format!("delete leases {}", WITH_LEASES.join(" "))).map(drop)
     }
 
     fn restore(&self, snapshot: &Path) -> Result<()> {

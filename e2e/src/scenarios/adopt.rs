@@ -61,6 +61,7 @@ fn stand_in_as_bootkube_would(cluster: &Cluster) -> Result<Value> {
     let node = cluster.node();
     let kubeadms = format!("{MANIFESTS}/{APISERVER}.yaml");
     let mut spec = serde_saphyr::from_str::<Value>(&node.read(&kubeadms)?)?["spec"].take();
+    spec["tolerations"] = json!([{"operator": "Exists"}]);
     let container = &mut spec["containers"][0];
     let image = std::mem::replace(&mut container["image"], "localhost/missing:1".into());
     let command = container["command"].as_array_mut().context("no command")?;

@@ -45,6 +45,7 @@
         serviceAccountName: pod-checkpointer
         hostNetwork: true
         nodeSelector: {node-role.kubernetes.io/control-plane: ""}
+        tolerations: [{key: node-role.kubernetes.io/control-plane, operator: Exists}]
         containers:
           - name: pod-checkpointer
             image: IMAGE

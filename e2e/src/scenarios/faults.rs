@@ -104,7 +104,7 @@ fn upgrade(cluster: &Cluster) -> Result<()> {
     node.power_cycle()?;
     cluster.wait_until_settled()?;
 
-    crate::image::Image::control_plane(version)?.iter().try_for_each(|image| node.import(image))?;
+    crate::image::Image::kubernetes(version)?.iter().try_for_each(|image| node.import(image))?;
     for component in CONTROL_PLANE {
         let before = node.workload(component)?.last_known_good;
         let image = format!("localhost/{component}:v{version}");

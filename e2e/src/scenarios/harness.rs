@@ -10,7 +10,7 @@ use crate::wait;
 pub(super) fn scenarios() -> Vec<Scenario> {
     vec![
         Scenario::new("harness_power_cut", Start::Static, power_cut).tidy(),
-        Scenario::new("harness_services", Start::Static, services).soak(),
+        Scenario::new("harness_services", Start::Static, services).external_etcd().soak(),
         Scenario::new("harness_three_masters", Start::Static, three_masters).three_masters().soak(),
         Scenario::new("harness_upgrade", Start::Static, upgrade)
             .upgrading("1.33.4", "1.34.3")
@@ -33,6 +33,7 @@ fn power_cut(cluster: &Cluster) -> Result<()> {
     node.power_on()?;
     cluster.wait_for_api()?;
     ensure!(node.only(APISERVER, Role::Static)?.id != before.id);
+    wait::until("kube-proxy has written its rules again", || node.service_answers())?;
     ensure!(!outage.stop()?.total().is_zero(), "the sampler missed the outage");
     Ok(())
 }
@@ -77,10 +78,11 @@ fn services(cluster: &Cluster) -> Result<()> {
 fn three_masters(cluster: &Cluster) -> Result<()> {
     let [first, second, third] = cluster.nodes() else { anyhow::bail!("not three masters") };
     first.power_off()?;
+    ensure!(first.api_ready().is_err());
+    wait::until("two of three members serve", || third.api_ready().and(cluster.api_ready()))?;
     second.partition()?;
-    ensure!(first.api_ready().is_err() && second.api_ready().is_err());
-    third.api_ready()?;
-    cluster.wait_for_api()?;
+    ensure!(second.api_ready().is_err());
+    cluster.wait_for_no_api()?;
     second.rejoin()?;
     first.power_on()?;
     wait::until("every master answers", || first.api_ready().and(second.api_ready()))

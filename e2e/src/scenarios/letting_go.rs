@@ -9,8 +9,8 @@ use serde_json::json;
 use super::rescue::Section;
 use super::{Scenario, pivot, sample};
 use crate::cluster::{
-    APISERVER, CHECKPOINTER, CONTROLLER_MANAGER, Cluster, Node, ROLE_LABEL, Role, SCHEDULER, STORE,
-    Service, Start,
+    APISERVER, CHECKPOINTER, CONTROLLER_MANAGER, Cluster, ETCD_DATA, Node, ROLE_LABEL, Role,
+    SCHEDULER, STORE, Service, Start, WITH_LEASES,
 };
 use crate::install::CONTROL_PLANE;
 use crate::shell::{self, Run};
@@ -18,7 +18,6 @@ use crate::wait;
 
 const AGENT: &str = "agent";
 const WORKLOADS: [&str; 5] = [APISERVER, SCHEDULER, CONTROLLER_MANAGER, CHECKPOINTER, AGENT];
-const WITH_LEASES: [&str; 2] = [SCHEDULER, CONTROLLER_MANAGER];
 const FAILED_EXPERIMENT: &str = "it was stopped";
 const NO_OTHER_APISERVER: &str = "no other apiserver";
 
@@ -66,22 +65,18 @@ fn node_long_deleted(cluster: &Cluster) -> Result<()> {
 }
 
 fn etcd_lost(cluster: &Cluster) -> Result<()> {
-    let (node, backup) = (cluster.node(), cluster.scratch().join("etcd-backup"));
-    let reboot_with = |change: &dyn Fn() -> std::io::Result<()>| {
-        node.power_off()?;
-        cluster.stop_etcd()?;
-        change()?;
-        cluster.start_etcd()?;
-        node.power_on()
-    };
+    let node = cluster.node();
+    let (data, backup) = (node.path(ETCD_DATA), node.path("/etc/kubernetes/etcd-backup"));
     add_agent(cluster)?;
-    reboot_with(&|| fs::rename(cluster.etcd_data(), &backup))?;
+    node.power_off()?;
+    fs::rename(&data, &backup)?;
+    node.power_on()?;
     keeps_everything(cluster, "ClusterStateLost")?;
 
-    reboot_with(&|| {
-        fs::remove_dir_all(cluster.etcd_data())?;
-        fs::rename(&backup, cluster.etcd_data())
-    })?;
+    node.power_off()?;
+    fs::remove_dir_all(&data)?;
+    fs::rename(backup, data)?;
+    node.power_on()?;
     wait_until_it_works(cluster)
 }
 
@@ -173,6 +168,7 @@ fn add_agent(cluster: &Cluster) -> Result<()> {
     pod["metadata"]["labels"] = labels.clone();
     pod["spec"]["nodeName"].take();
     pod["spec"]["nodeSelector"] = json!({ROLE_LABEL: ""});
+    pod["spec"]["tolerations"] = json!([{"key": ROLE_LABEL, "operator": "Exists"}]);
     let template = json!({"metadata": pod["metadata"], "spec": pod["spec"]});
     let daemon_set = json!({
         "apiVersion": "apps/v1",
@@ -232,8 +228,12 @@ fn wait_until_still_needed(node: &Node, names: &[impl AsRef<str>], why: &str) ->
 fn wait_until_empty(node: &Node) -> Result<()> {
     wait::until(&format!("nothing is left on {}", node.name), || {
         let left = (node.manifests(), shell::files_under(node.path(STORE)).len());
-        ensure!(left == (Vec::new(), 0), "{}", node.checkpointer("status")?.stdout);
-        ensure!(node.containers().is_empty(), "{:?}", node.containers());
+        ensure!(left == (vec!["etcd.yaml".into()], 0), "{}", node.checkpointer("status")?.stdout);
+        ensure!(
+            WORKLOADS.iter().all(|name| node.copies(name).is_empty()),
+            "{:?}",
+            node.containers()
+        );
         Ok(())
     })
 }

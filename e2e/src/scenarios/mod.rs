@@ -17,7 +17,7 @@ mod status;
 
 use anyhow::Result;
 
-use crate::cluster::{Cluster, Spec, Start};
+use crate::cluster::{Cluster, Etcd, Spec, Start};
 use crate::runner::Suite;
 
 pub(crate) fn all() -> Vec<Scenario> {
@@ -68,6 +68,12 @@ impl Scenario {
     /// Three masters behind a load balancer.
     fn three_masters(mut self) -> Self {
         self.spec.masters = 3;
+        self
+    }
+
+    /// etcd runs outside the nodes, where the scenario can stop it.
+    fn external_etcd(mut self) -> Self {
+        self.spec.etcd = Etcd::External;
         self
     }
 

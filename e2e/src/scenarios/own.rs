@@ -34,8 +34,7 @@ fn uninstall(cluster: &Cluster) -> Result<()> {
     node.wait_for_none(CHECKPOINTER)?;
     let left = shell::files_under(node.path(STORE));
     ensure!(left.is_empty(), "the store still has {left:?}");
-    let manifests = node.manifests();
-    ensure!(manifests == CONTROL_PLANE.map(|name| format!("{name}.yaml")), "{manifests:?}");
+    node.has_only_kubeadms_manifests()?;
     ensure!(shell::files_containing(node.path("/etc/kubernetes"), "bystander-value").is_empty());
     ensure!(others(node)? == before, "another pod was disturbed");
     Ok(())

@@ -11,7 +11,7 @@ use crate::install::CONTROL_PLANE;
 use crate::shell::Run;
 use crate::wait;
 
-const PARENTS: &str = "pods -l tier=control-plane";
+const PARENTS: &str = "pods -l tier=control-plane,component!=etcd";
 const TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
 
 pub(super) fn scenarios() -> Vec<Scenario> {

@@ -16,7 +16,10 @@ pub(super) fn scenarios() -> Vec<Scenario> {
     vec![
         Scenario::new("rescue_export_and_purge", Start::Installed, export_and_purge),
         Scenario::new("runbook_expired_certificate", Start::SelfHosted, expired_certificate).tidy(),
-        Scenario::new("runbook_etcd_restore", Start::SelfHosted, etcd_restore).tidy().soak(),
+        Scenario::new("runbook_etcd_restore", Start::SelfHosted, etcd_restore)
+            .external_etcd()
+            .tidy()
+            .soak(),
         Scenario::new("runbook_harmful_change", Start::SelfHosted, harmful_change).tidy().soak(),
         Scenario::new("runbook_no_daemon", Start::SelfHosted, no_daemon).tidy().soak(),
     ]
@@ -100,7 +103,8 @@ fn no_daemon(cluster: &Cluster) -> Result<()> {
     node.remove_image(image::CHECKPOINTER)?;
     node.power_cycle()?;
     wait::until("the kubelet is up", || node.sh("curl -fs 127.0.0.1:10248/healthz"))?;
-    ensure!(node.containers().is_empty(), "{:?}", node.containers());
+    node.wait_for("etcd", Role::Static)?;
+    ensure!(node.containers().len() == 1, "{:?}", node.containers());
 
     runbook.step()?;
     cluster.api_ready()?;
@@ -214,7 +218,7 @@ fn export_and_purge(cluster: &Cluster) -> Result<()> {
     wait::throughout(cluster.pace().grace_period(), "nothing comes back", || {
         let left = shell::files_under(node.path(STORE));
         ensure!(left.is_empty(), "the store has {left:?}");
-        ensure!(node.manifests().len() == CONTROL_PLANE.len() + 1, "{:?}", node.manifests());
+        ensure!(node.manifests().len() == CONTROL_PLANE.len() + 2, "{:?}", node.manifests());
         node.only(CHECKPOINTER, Role::Parent).map(drop)
     })?;
     ensure!(shell::files_containing(node.path("/etc/kubernetes"), "sample-value").is_empty());

@@ -23,7 +23,7 @@ pub(super) fn scenarios() -> Vec<Scenario> {
         scenario("rollout_never_serves", never_serves).tidy().soak(),
         scenario("rollout_cut_before_verdict", cut_before_verdict).tidy().soak(),
         scenario("rollout_ruined_key", ruined_key),
-        scenario("rollout_etcd_away", etcd_away).soak(),
+        scenario("rollout_etcd_away", etcd_away).external_etcd().soak(),
         scenario("rollout_held_back", held_back).tidy().soak(),
         scenario("rollout_bad_scheduler", |c| bad_controller(c, SCHEDULER)).tidy(),
         scenario("rollout_bad_controller_manager", |c| bad_controller(c, CONTROLLER_MANAGER))

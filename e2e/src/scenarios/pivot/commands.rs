@@ -94,7 +94,8 @@ pub(crate) fn measure(cluster: &Cluster, words: &str) -> Result<Times> {
 
 pub(super) fn self_hosted(node: &Node) -> Result<()> {
     let manifests = node.manifests();
-    ensure!(manifests.iter().all(|file| file.starts_with("kube-system-")), "{manifests:?}");
+    let may_stay = |file: &String| file == "etcd.yaml" || file.starts_with("kube-system-");
+    ensure!(manifests.iter().all(may_stay), "{manifests:?}");
     let unfinished = shell::files_under(node.path(&format!("{PIVOT}/unfinished")));
     ensure!(unfinished.is_empty(), "{unfinished:?}");
     CONTROL_PLANE.iter().try_for_each(|name| node.only(name, Role::Parent).map(drop))?;
@@ -110,12 +111,17 @@ pub(super) fn wait_until_static(cluster: &Cluster) -> Result<()> {
     wait::until("the control plane is static", || cluster.nodes().iter().try_for_each(is_static))
 }
 
+pub(super) fn has_no_pivoted_daemon_set(cluster: &Cluster) -> Result<()> {
+    let left = cluster.kubectl("get daemonsets -o jsonpath={.items[*].metadata.name}")?;
+    ensure!(left == "kube-proxy pod-checkpointer", "{left}");
+    Ok(())
+}
+
 /// Waits until nothing is left of a self-hosted control plane, in the API or in a store.
 pub(super) fn wait_until_no_trace(cluster: &Cluster) -> Result<()> {
     wait_until_static(cluster)?;
     wait::until("the DaemonSets, the labels and the checkpoints are gone", || {
-        let left = cluster.kubectl("get daemonsets -o name")?;
-        ensure!(left.trim() == "daemonset.apps/pod-checkpointer", "{left}");
+        has_no_pivoted_daemon_set(cluster)?;
         let labels = cluster.kubectl("get nodes --show-labels")?;
         ensure!(!labels.contains("pod-checkpointer/"), "{labels}");
         for node in cluster.nodes() {

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::commands::{is_static, manifest, refused, run, self_hosted, wait_until_static};
-use crate::cluster::{APISERVER, Cluster, OPT_IN, Role, SCHEDULER};
+use crate::cluster::{APISERVER, Cluster, OPT_IN, ROLE_LABEL, Role, SCHEDULER};
 use crate::install::CONTROL_PLANE;
 use crate::scenarios::changes::BAD_FLAG;
 use crate::wait;
@@ -12,6 +12,7 @@ use crate::wait;
 /// The static pod under another name, with a token, and without its declared ports.
 fn workload(cluster: &Cluster, kind: &str, component: &str, flag: &str) -> Result<Value> {
     let mut spec = static_spec(cluster, component)?;
+    spec["tolerations"] = json!([{"key": ROLE_LABEL, "operator": "Exists"}]);
     let container = &mut spec["containers"][0];
     let port = container["ports"].take()[0]["containerPort"].clone();
     for probe in ["startupProbe", "livenessProbe", "readinessProbe"] {

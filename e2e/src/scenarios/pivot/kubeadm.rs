@@ -18,10 +18,6 @@ pub(super) fn behaves_as_the_manual_says(cluster: &Cluster) -> Result<()> {
         wait::note(format!("kubeadm {words:.40}"));
         Ok(output)
     };
-    // What a whole `kubeadm init` would have left.
-    kubeadm(&format!("init phase upload-config kubelet {CONFIG}"))?;
-    let instance = format!("containerRuntimeEndpoint: {SOCKET}");
-    node.write("/var/lib/kubelet/instance-config.yaml", instance)?;
     cluster.wait_until_pods_are_scheduled()?;
 
     kubeadm(&format!("init phase upload-certs --upload-certs {CONFIG}"))?;

@@ -9,7 +9,9 @@ mod masters;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use self::commands::{BACKUPS, PIVOT, manifest, self_hosted, wait_until_static};
+use self::commands::{
+    BACKUPS, PIVOT, has_no_pivoted_daemon_set, manifest, self_hosted, wait_until_static,
+};
 pub(crate) use self::commands::{measure, refused, run};
 pub(super) use self::installer::to_deployments;
 use super::{Scenario, changes};
@@ -58,8 +60,7 @@ fn there_and_back(cluster: &Cluster) -> Result<()> {
     cluster.wait_until_settled()?;
     edit_schedulers_secret(cluster)?;
     measure(cluster, "unpivot")?;
-    let left = cluster.kubectl("get daemonsets -o name")?;
-    ensure!(left.trim() == "daemonset.apps/pod-checkpointer", "{left}");
+    has_no_pivoted_daemon_set(cluster)?;
 
     cluster.kubectl("delete daemonset/pod-checkpointer")?;
     node.wait_for_none(CHECKPOINTER)?;
@@ -74,7 +75,7 @@ fn there_and_back(cluster: &Cluster) -> Result<()> {
         ensure!(shell::read(scheduler.process.join("environ"))?.contains(SECRET));
         Ok(())
     })?;
-    ensure!(node.manifests() == CONTROL_PLANE.map(|name| format!("{name}.yaml")));
+    node.has_only_kubeadms_manifests()?;
     ensure!(shell::files_containing(node.path("/etc/kubernetes/manifests"), SECRET).is_empty());
     for (name, original) in CONTROL_PLANE.iter().zip(originals) {
         let metadata = |yaml: &str| -> Result<Value> {
