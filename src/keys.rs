@@ -7,6 +7,8 @@ pub(crate) const OPT_IN: [&str; 3] = [
     "node.kubernetes.io/checkpoint",
 ];
 pub(crate) const ESSENTIAL: &str = "pod-checkpointer/essential";
+/// On a parent: the kubelet lets a pod with no pull secret use its images.
+pub(crate) const PULL_SECRETS_OPTIONAL: &str = "pod-checkpointer/pull-secrets-optional";
 
 /// On a checkpoint: its parent's name.
 pub(crate) const CHECKPOINT_OF: &str = "checkpointer.alpha.coreos.com/checkpoint-of";
@@ -15,6 +17,8 @@ pub(crate) const PARENT_UID: &str = "pod-checkpointer/parent-uid";
 /// On a checkpoint: its workload. With [`REVISION`], this marks a manifest or a sandbox as ours.
 pub(crate) const WORKLOAD: &str = "pod-checkpointer/workload";
 pub(crate) const REVISION: &str = "pod-checkpointer/revision";
+/// On a checkpoint: the address that stands in its variables, since the kubelet had none.
+pub(crate) const NODE_ADDRESS: &str = "pod-checkpointer/node-address";
 /// On an exported pod: its workload, which is not activated while the pod is in the manifest folder.
 pub(crate) const EXPORT_OF: &str = "pod-checkpointer/export-of";
 /// On bootkube's static copy: any new value makes the kubelet restart it.
@@ -22,6 +26,9 @@ pub(crate) const RESTARTED: &str = "pod-checkpointer/restarted";
 
 /// The variable that tells the checkpointer's static copy what it is. It holds its workload.
 pub(crate) const STATIC_COPY: &str = "POD_CHECKPOINTER_STATIC_COPY";
+
+/// The label of a container that only holds an image, with that image's ID.
+pub(crate) const HOLDS_IMAGE: &str = "pod-checkpointer/holds-image";
 
 /// On the Node.
 pub(crate) const STATUS: &str = "pod-checkpointer/status";

@@ -13,6 +13,7 @@ mod install;
 mod keys;
 mod launcher;
 mod mounts;
+mod node_address;
 mod pivot;
 mod plan;
 mod pod;

@@ -1,6 +1,6 @@
 //! Runs a pod's own readiness probe, against this node only.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -14,21 +14,21 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
+use crate::node_address;
 use crate::shape::{HttpRequest, Probe};
 
 impl Probe {
     /// Where to find a pod on the host's network. An address that is not this node's is never used:
     /// it might be another master's, or a load balancer's, or the one this node had before a reboot.
-    pub(crate) fn host_addresses(&self, node_address: Option<IpAddr>) -> Vec<IpAddr> {
-        let is_local = |address: &IpAddr| is_local(*address);
+    pub(crate) fn host_addresses(&self, last_heard: Option<IpAddr>) -> Vec<IpAddr> {
+        let is_local = |address: &IpAddr| node_address::is_local(*address);
         if let Some(declared) =
             self.host.as_ref().and_then(|host| host.parse().ok()).filter(is_local)
         {
             return vec![declared];
         }
         let loopback = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
-        let address = node_address.filter(is_local).or_else(default_route_address);
-        address.into_iter().chain(loopback).collect()
+        node_address::current(last_heard).into_iter().chain(loopback).collect()
     }
 
     /// The first address that accepts a connection gives the answer.
@@ -47,18 +47,6 @@ impl Probe {
         };
         matches!(tokio::time::timeout(self.timeout, attempt).await, Ok(Ok(true)))
     }
-}
-
-/// Only an address of this node can be bound. Nothing is sent.
-pub(crate) fn is_local(address: IpAddr) -> bool {
-    !address.is_unspecified() && UdpSocket::bind((address, 0)).is_ok()
-}
-
-/// Connecting a UDP socket chooses a route, and sends nothing.
-fn default_route_address() -> Option<IpAddr> {
-    let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).ok()?;
-    socket.connect((Ipv4Addr::new(192, 0, 2, 1), 9)).ok()?;
-    Some(socket.local_addr().ok()?.ip())
 }
 
 impl HttpRequest {

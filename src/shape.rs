@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::workload::Component;
-use crate::{launcher, pod};
+use crate::{keys, launcher, node_address, pod};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Shape {
@@ -18,6 +18,12 @@ pub(crate) struct Shape {
     /// An image that is present then says nothing of whether the pod can start.
     pub(crate) pulls_always: bool,
     pub(crate) termination_grace: Duration,
+    pub(crate) image_volumes: Vec<String>,
+    /// It names pull secrets, and does not say that it can do without them.
+    pub(crate) needs_pull_secret: bool,
+    /// A variable has the node's address as the pod's.
+    pub(crate) reads_pod_ip: bool,
+    pub(crate) priority: i64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -26,6 +32,7 @@ pub(crate) struct ContainerShape {
     pub(crate) kind: ContainerKind,
     pub(crate) image: String,
     pub(crate) probe: Option<Probe>,
+    pub(crate) reads_host_ip: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,7 +75,10 @@ impl Shape {
             kind,
             image: pod::text(&container["image"]).to_owned(),
             probe: Probe::declared(container).or_else(|| Probe::for_apiserver(container)),
+            reads_host_ip: node_address::is_read(container, &node_address::HOST_FIELDS),
         });
+        let image_volumes = pod::items(&spec["volumes"])
+            .filter_map(|volume| volume["image"]["reference"].as_str().map(str::to_owned));
         let host_network = spec["hostNetwork"] == true;
         Self {
             containers: containers.collect(),
@@ -80,6 +90,13 @@ impl Shape {
             termination_grace: Duration::from_secs(
                 spec["terminationGracePeriodSeconds"].as_u64().unwrap_or(30),
             ),
+            image_volumes: image_volumes.collect(),
+            needs_pull_secret: pod::items(&spec["imagePullSecrets"]).len() > 0
+                && !pod::annotation(pod, keys::PULL_SECRETS_OPTIONAL).is_some_and(pod::is_true),
+            reads_pod_ip: host_network
+                && pod::containers(pod)
+                    .any(|c| node_address::is_read(c, &node_address::POD_FIELDS)),
+            priority: spec["priority"].as_i64().unwrap_or_default(),
         }
     }
 
@@ -92,7 +109,12 @@ impl Shape {
     }
 
     pub(crate) fn images(&self) -> impl Iterator<Item = &str> {
-        self.containers.iter().map(|container| container.image.as_str())
+        let containers = self.containers.iter().map(|container| &container.image);
+        containers.chain(&self.image_volumes).map(String::as_str)
+    }
+
+    pub(crate) fn reads_node_address(&self) -> bool {
+        self.reads_pod_ip || self.containers.iter().any(|container| container.reads_host_ip)
     }
 
     pub(crate) fn has_probe(&self) -> bool {
@@ -185,6 +207,14 @@ mod tests {
         );
         assert_eq!(port(false, "kube-scheduler"), None);
         assert_eq!(port(true, "exporter --of kube-scheduler"), None);
+    }
+
+    #[test]
+    fn a_pod_may_say_that_it_can_do_without_its_pull_secrets() {
+        let mut pod = json!({"spec": {"imagePullSecrets": [{"name": "registry"}]}});
+        assert!(Shape::of(&pod).needs_pull_secret);
+        pod["metadata"]["annotations"][keys::PULL_SECRETS_OPTIONAL] = "true".into();
+        assert!(!Shape::of(&pod).needs_pull_secret);
     }
 
     #[test]

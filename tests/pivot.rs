@@ -181,6 +181,15 @@ fn a_manifest_that_cannot_be_pivoted_is_named() {
 }
 
 #[test]
+fn a_pod_that_needs_a_pull_secret_is_refused_unless_it_says_otherwise() {
+    let private = APISERVER.replace("hostNetwork: true", "imagePullSecrets: [{name: registry}]");
+    Node::with(&[("kube-apiserver.yaml", &private)]).refuses(DRY_RUN, "PullSecretNeeded");
+    let optional = "  annotations:\n    pod-checkpointer/pull-secrets-optional: \"true\"\n";
+    Node::with(&[("kube-apiserver.yaml", &private.replace("  annotations:\n", optional))])
+        .planned();
+}
+
+#[test]
 fn nothing_changes_unless_the_api_the_node_and_the_checkpointer_are_there() {
     let node = Node::with(&[("kube-apiserver.yaml", APISERVER)]);
     node.refuses("pivot", "--image");

@@ -11,8 +11,8 @@ use tokio::time::{sleep, timeout};
 use super::credentials::{Credentials, client, server, status_code};
 use super::evidence::{DEADLINE, Latest, POLL};
 use super::health::Health;
+use crate::node_address::is_local;
 use crate::plan::{Doer, Evidence};
-use crate::probe::is_local;
 
 pub(super) const NAMESPACE: &str = "default";
 pub(super) const SERVICE: &str = "kubernetes";

@@ -8,11 +8,12 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::Node;
+use kube::api::{ApiResource, DynamicObject};
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
 use super::credentials::{Connection, Credentials, describe, status_code};
-use super::jittered;
+use super::{Kubelet, jittered};
 use crate::revision::Digest;
 
 /// Activation at boot waits no longer than this for the first look.
@@ -31,6 +32,7 @@ pub(super) enum Look {
     Found {
         uid: String,
         labels: BTreeMap<String, String>,
+        kubelet: Kubelet,
     },
     NoSuchNode,
     /// Not every identity may read its Node.
@@ -141,12 +143,14 @@ impl Health {
 
 /// The Node is read from etcd, so an apiserver that has lost its etcd counts as away.
 async fn look(client: &kube::Client, node_name: &str) -> Result<Look, String> {
-    let nodes = kube::Api::<Node>::all(client.clone());
-    let answer = timeout(DEADLINE, nodes.get_metadata(node_name)).await;
+    let nodes =
+        kube::Api::<DynamicObject>::all_with(client.clone(), &ApiResource::erase::<Node>(&()));
+    let answer = timeout(DEADLINE, nodes.get(node_name)).await;
     match answer.map_err(|_| format!("no answer in {DEADLINE:?}"))? {
         Ok(node) => Ok(Look::Found {
             uid: node.metadata.uid.unwrap_or_default(),
             labels: node.metadata.labels.unwrap_or_default(),
+            kubelet: Kubelet::of(&node.data),
         }),
         Err(error) => match status_code(&error) {
             Some(403) => Ok(Look::Forbidden),

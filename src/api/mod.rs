@@ -5,6 +5,7 @@ mod credentials;
 mod evidence;
 mod follower;
 mod health;
+mod kubelet;
 mod lease;
 mod objects;
 mod tokens;
@@ -24,6 +25,7 @@ pub(crate) use self::credentials::{Credentials, KUBELET_FILES, describe, server,
 use self::evidence::Gathering;
 use self::follower::{Follower, Query, Selection, View};
 use self::health::{Health, Look};
+pub(crate) use self::kubelet::Kubelet;
 pub(crate) use self::lease::Renewals;
 pub(crate) use self::objects::{Pod, Source};
 pub(crate) use self::tokens::TokenOrder;
@@ -103,7 +105,7 @@ impl Api {
 
     pub(crate) fn node(&self) -> Option<ApiNode> {
         let (uid, labels) = match self.health.look.borrow().clone() {
-            Look::Found { uid, labels } => (Some(uid), labels),
+            Look::Found { uid, labels, .. } => (Some(uid), labels),
             Look::NoSuchNode => (None, BTreeMap::new()),
             Look::Pending | Look::Forbidden | Look::Failed => return None,
         };
@@ -112,6 +114,14 @@ impl Api {
             _ => None,
         };
         Some(ApiNode { name: self.node_name.clone(), uid, labels, cluster_created })
+    }
+
+    pub(crate) fn kubelet(&self) -> Option<Kubelet> {
+        if let Look::Found { kubelet, .. } = *self.health.look.borrow() {
+            Some(kubelet)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn want_cluster_age(&mut self, is_wanted: bool) {

@@ -17,6 +17,11 @@ const PORT: &str = "KUBERNETES_SERVICE_PORT";
 /// The `kubernetes` Service's port, which is what a parent that sets only the host has.
 const SERVICE_PORT: u16 = 443;
 
+pub(crate) fn is_api_client(container: &Value) -> bool {
+    items(&container["volumeMounts"])
+        .any(|mount| text(&mount["mountPath"]).starts_with(SERVICE_ACCOUNT_PATH))
+}
+
 impl Converter<'_, '_> {
     /// Those of the two variables that the container's `own` do not set.
     pub(super) fn api_address(
@@ -26,8 +31,7 @@ impl Converter<'_, '_> {
         own: &[Variable],
     ) -> Vec<Variable> {
         let is_set = |name: &str| own.iter().any(|variable| variable.name == name);
-        let is_client = items(&container["volumeMounts"])
-            .any(|mount| text(&mount["mountPath"]).starts_with(SERVICE_ACCOUNT_PATH));
+        let is_client = is_api_client(container);
         let field = format!("{field}.env[{HOST}]");
         let (host, port) = match self.context.api_server {
             _ if is_set(HOST) => (None, SERVICE_PORT),

@@ -118,8 +118,8 @@ impl Converter<'_, '_> {
             self.refuse("spec.restartPolicy", why);
         }
         if take(&mut spec, "imagePullSecrets").is_some() {
-            let why = "a static pod may not name pull secrets: the image must stay on the node, and \
-                       from Kubernetes 1.35 the node needs its own credential for it";
+            let why = "a static pod may not name pull secrets: from Kubernetes 1.35 the kubelet \
+                       keeps an image that was pulled with one from the checkpoint";
             self.note(Warning, "spec.imagePullSecrets", why);
         }
         self.release_requests("spec", &mut spec);

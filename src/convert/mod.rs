@@ -23,7 +23,7 @@ use std::fmt;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
-pub(crate) use self::api_address::SERVICE_ACCOUNT_PATH;
+pub(crate) use self::api_address::{SERVICE_ACCOUNT_PATH, is_api_client};
 pub(crate) use self::objects::named_keys;
 pub(crate) use self::quantity::thousandths;
 use crate::pod;
@@ -144,6 +144,12 @@ pub(crate) fn convert(parent: &Value, context: &Context<'_>) -> Result<Conversio
             _ => sentences.join(". "),
         })
     })
+}
+
+/// As [`convert`], with no object or image in hand.
+pub(crate) fn without_api(parent: &Value) -> Result<Conversion, Obstacle> {
+    let (objects, images) = (&|_: &ObjectRef| Lookup::Unknown, &BTreeMap::new());
+    convert(parent, &Context { objects, images, api_server: None })
 }
 
 /// As [`convert`], with every obstacle.

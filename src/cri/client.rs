@@ -1,6 +1,7 @@
 //! Calls to the runtime, each with a deadline.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::Duration;
@@ -28,6 +29,10 @@ const USUAL_SOCKETS: [&str; 7] = [
 ];
 /// As the kubelet's.
 const LARGEST_RESPONSE: usize = 16 << 20;
+/// A new container's file system may have to be unpacked first.
+const CREATION: Duration = Duration::from_mins(1);
+const VERSION: &str = "/runtime.v1.RuntimeService/Version";
+const SANDBOX_STATUS: &str = "/runtime.v1.RuntimeService/PodSandboxStatus";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Endpoints {
@@ -76,9 +81,8 @@ impl Client {
     }
 
     pub(crate) async fn sandbox_address(&self, id: &str) -> Result<IpAddr> {
-        let (method, id) = ("/runtime.v1.RuntimeService/PodSandboxStatus", id.to_owned());
         let response: messages::SandboxStatusResponse =
-            self.call(method, ById { id }, Duration::ZERO).await?;
+            self.call(SANDBOX_STATUS, ById { id: id.to_owned() }, Duration::ZERO).await?;
         response.status.network.ip.parse().context("the sandbox has no address")
     }
 
@@ -106,23 +110,59 @@ impl Client {
             c.state == messages::CONTAINER_EXITED && c.metadata.name == name && is_inside(c)
         });
         exited.sort_by_key(|container| container.metadata.attempt);
-        for messages::Container { id, .. } in exited {
-            let method = "/runtime.v1.RuntimeService/RemoveContainer";
-            let Empty {} = self.call(method, ById { id }, Duration::ZERO).await?;
+        for container in exited {
+            self.remove(container.id).await?;
         }
         Ok(())
     }
 
+    pub(super) async fn create(&self, request: messages::CreateContainer) -> Result<()> {
+        let method = "/runtime.v1.RuntimeService/CreateContainer";
+        self.call(method, request, CREATION).await.map(|Empty {}| ())
+    }
+
+    pub(super) async fn remove(&self, id: String) -> Result<()> {
+        let method = "/runtime.v1.RuntimeService/RemoveContainer";
+        self.call(method, ById { id }, Duration::ZERO).await.map(|Empty {}| ())
+    }
+
+    pub(super) async fn runtime_name(&self) -> Result<String> {
+        let version: messages::Version = self.call(VERSION, Empty {}, Duration::ZERO).await?;
+        Ok(version.runtime_name)
+    }
+
+    /// The one in its configuration. containerd 2 does not tell that, so its newest sandbox's counts.
+    pub(super) async fn sandbox_image(&self) -> Result<Option<String>> {
+        let image = |messages::Info { info }, document, pointer| {
+            let found = verbose(&info, document).pointer(pointer)?.as_str().map(str::to_owned);
+            found.filter(|image| !image.is_empty())
+        };
+        let (method, request) =
+            ("/runtime.v1.RuntimeService/Status", messages::StatusRequest { verbose: true });
+        let status = self.call(method, request, Duration::ZERO).await?;
+        if let Some(configured) = image(status, "config", "/sandboxImage") {
+            return Ok(Some(configured));
+        }
+        let sandboxes = self.sandboxes().await?.items.into_iter();
+        let newest = sandboxes.max_by_key(|s| (s.state == messages::SANDBOX_READY, s.created_at));
+        let Some(messages::Sandbox { id, .. }) = newest else { return Ok(None) };
+        let annotation = "/runtimeSpec/annotations/io.kubernetes.cri.podsandbox.image-name";
+        let request = messages::SandboxStatusRequest { id, verbose: true };
+        Ok(image(self.call(SANDBOX_STATUS, request, Duration::ZERO).await?, "info", annotation))
+    }
+
     pub(crate) async fn has_image(&self, image: &str) -> Result<bool> {
-        Ok(self.image_status(image, false).await?.image.is_some())
+        Ok(self.image_id(image).await?.is_some())
+    }
+
+    pub(super) async fn image_id(&self, image: &str) -> Result<Option<String>> {
+        Ok(self.image_status(image, false).await?.image.map(|image| image.id))
     }
 
     /// containerd and CRI-O both put the image's configuration in their verbose answer.
     pub(crate) async fn image_config(&self, image: &str) -> Result<Option<ImageConfig>> {
-        let status = self.image_status(image, true).await?;
-        let info =
-            status.info.get("info").and_then(|info| serde_json::from_str::<Value>(info).ok());
-        let config = info.as_ref().and_then(|info| info.pointer("/imageSpec/config"));
+        let info = verbose(&self.image_status(image, true).await?.info, "info");
+        let config = info.pointer("/imageSpec/config");
         let words =
             |list: &Value| pod::items(list).map(|word| pod::text(word).to_owned()).collect();
         Ok(config
@@ -178,11 +218,15 @@ impl Client {
 
     async fn connect(&self, socket: &str) -> Result<Channel> {
         let channel = channel(socket)?;
-        let method = "/runtime.v1.RuntimeService/Version";
-        let answer = unary(channel.clone(), method, Empty {}, self.endpoints.timeout).await;
+        let answer = unary(channel.clone(), VERSION, Empty {}, self.endpoints.timeout).await;
         let Empty {} = answer.with_context(|| format!("no CRI v1 runtime answers at {socket}"))?;
         Ok(channel)
     }
+}
+
+/// One document of a verbose answer, or null.
+fn verbose(info: &BTreeMap<String, String>, document: &str) -> Value {
+    info.get(document).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
 }
 
 fn channel(socket: &str) -> Result<Channel> {

@@ -15,11 +15,38 @@ pub(super) const CONTAINER_EXITED: i32 = 2;
 #[derive(Message)]
 pub(super) struct Empty {}
 
-/// Asks for the status of a sandbox or a container.
+/// Names a sandbox, a container or an image.
 #[derive(Message)]
 pub(super) struct ById {
     #[prost(string, tag = "1")]
     pub(super) id: String,
+}
+
+#[derive(Message)]
+pub(super) struct Version {
+    #[prost(string, tag = "2")]
+    pub(super) runtime_name: String,
+}
+
+#[derive(Message)]
+pub(super) struct StatusRequest {
+    #[prost(bool, tag = "1")]
+    pub(super) verbose: bool,
+}
+
+#[derive(Message)]
+pub(super) struct SandboxStatusRequest {
+    #[prost(string, tag = "1")]
+    pub(super) id: String,
+    #[prost(bool, tag = "2")]
+    pub(super) verbose: bool,
+}
+
+/// The verbose part of the runtime's status or a sandbox's: documents in JSON, by name.
+#[derive(Message)]
+pub(super) struct Info {
+    #[prost(btree_map = "string, string", tag = "2")]
+    pub(super) info: BTreeMap<String, String>,
 }
 
 #[derive(Message)]
@@ -92,6 +119,48 @@ pub(super) struct Container {
     pub(super) state: i32,
     #[prost(int64, tag = "7")]
     pub(super) created_at: i64,
+    #[prost(btree_map = "string, string", tag = "8")]
+    pub(super) labels: BTreeMap<String, String>,
+}
+
+#[derive(Message)]
+pub(super) struct CreateContainer {
+    #[prost(string, tag = "1")]
+    pub(super) sandbox_id: String,
+    #[prost(message, required, tag = "2")]
+    pub(super) config: ContainerConfig,
+    #[prost(message, required, tag = "3")]
+    pub(super) sandbox_config: SandboxConfig,
+}
+
+#[derive(Message)]
+pub(super) struct ContainerConfig {
+    #[prost(message, required, tag = "1")]
+    pub(super) metadata: ContainerMetadata,
+    #[prost(message, required, tag = "2")]
+    pub(super) image: ImageSpec,
+    #[prost(string, repeated, tag = "3")]
+    pub(super) command: Vec<String>,
+    #[prost(message, repeated, tag = "7")]
+    pub(super) mounts: Vec<Mount>,
+    #[prost(btree_map = "string, string", tag = "9")]
+    pub(super) labels: BTreeMap<String, String>,
+}
+
+#[derive(Message)]
+pub(super) struct Mount {
+    #[prost(string, tag = "1")]
+    pub(super) container_path: String,
+    #[prost(string, tag = "2")]
+    pub(super) host_path: String,
+    #[prost(bool, tag = "3")]
+    pub(super) readonly: bool,
+}
+
+#[derive(Message)]
+pub(super) struct SandboxConfig {
+    #[prost(message, required, tag = "1")]
+    pub(super) metadata: SandboxMetadata,
 }
 
 #[derive(Message)]
@@ -144,7 +213,7 @@ pub(super) struct ImageSpec {
 pub(super) struct ImageStatusResponse {
     /// Absent, with no error, when the runtime does not have the image.
     #[prost(message, optional, tag = "1")]
-    pub(super) image: Option<Empty>,
+    pub(super) image: Option<ById>,
     #[prost(btree_map = "string, string", tag = "2")]
     pub(super) info: BTreeMap<String, String>,
 }

@@ -1,6 +1,7 @@
 //! Observes the container runtime over CRI v1: what really runs, and which images it has.
 
 mod client;
+mod holds;
 mod images;
 mod messages;
 
@@ -11,6 +12,7 @@ use futures::future::{join_all, try_join};
 use k8s_openapi::jiff::Timestamp;
 
 pub(crate) use self::client::{Client, Endpoints};
+pub(crate) use self::holds::Hold;
 pub(crate) use self::images::Images;
 use self::messages::Sandbox;
 use crate::plan::{Container, ContainerState, Exit, Origin, RuntimePod};
@@ -22,11 +24,13 @@ pub(crate) struct Runtime {
     client: Client,
     /// By container ID. An exit never changes, so it is asked for once.
     exits: BTreeMap<String, Exit>,
+    /// As of the last list of pods.
+    pub(crate) holds: Vec<Hold>,
 }
 
 impl Runtime {
     pub(crate) fn new(client: Client) -> Self {
-        Self { client, exits: BTreeMap::new() }
+        Self { client, exits: BTreeMap::new(), holds: Vec::new() }
     }
 
     /// Checkpoints, the control plane's pods, pods that opt in, and those whose UID is known.
@@ -35,11 +39,13 @@ impl Runtime {
         &mut self,
         is_known: impl Fn(&str) -> bool,
     ) -> Result<Vec<RuntimePod>> {
-        let (sandboxes, containers) =
+        let (sandboxes, messages::Containers { mut containers }) =
             try_join(self.client.sandboxes(), self.client.containers()).await?;
+        self.holds = containers.iter().filter_map(Hold::of).collect();
+        containers.retain(|container| !container.labels.contains_key(keys::HOLDS_IMAGE));
         let mut pods = Vec::new();
         for sandbox in newest(&sandboxes.items, |s| (&s.metadata.uid, sandbox_rank(s))) {
-            let inside = containers.containers.iter().filter(|c| c.sandbox_id == sandbox.id);
+            let inside = containers.iter().filter(|c| c.sandbox_id == sandbox.id);
             let inside = newest(inside, |c| (&c.metadata.name, (c.metadata.attempt, c.created_at)));
             let origin = origin(sandbox, &inside);
             let is_bystander =

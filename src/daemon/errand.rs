@@ -145,6 +145,7 @@ impl Deputy {
         let mut records = store.records().clone();
         let observed = Observed {
             probes: &self.probes.results(),
+            address: crate::node_address::current(store.header().address),
             ..Observed::without_api(store.on_disk(), running.as_deref().ok())
         };
         let mut plan = self.planner.plan(&mut records, observed, now());

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::Config;
 use crate::api::{Api, Pods};
-use crate::plan::{Identity, Reach, Records};
+use crate::plan::{self, Identity, KubeletLimits, Reach, Records};
 use crate::store::{Cluster, Header, Store};
 
 const VERIFY_EVERY: Duration = Duration::from_mins(10);
@@ -72,6 +72,14 @@ impl Housekeeping {
             authorities: authorities.unwrap_or_else(|| known.cluster.authorities.clone()),
             node_uid: seen.node_uid.or_else(|| known.cluster.node_uid.clone()),
         };
+        if let Some((kubelet, pods)) = api.kubelet().zip(pods) {
+            let pods: Vec<_> = pods.items.iter().map(|pod| &pod.summary).collect();
+            let count = |max_pods| plan::pod_slots(max_pods, &pods, records, store.on_disk());
+            header.kubelet = Some(KubeletLimits {
+                pod_slots: kubelet.max_pods.and_then(count),
+                shares_pulled_images: kubelet.shares_pulled_images,
+            });
+        }
         if header != *known && api.reach() == Reach::Answers {
             self.attempt(store.write_header(header));
         }

@@ -8,7 +8,9 @@ use anyhow::Result;
 use tokio::sync::Notify;
 
 use super::Config;
+use super::holder::Holder;
 use super::housekeeping::Housekeeping;
+use super::own_apiserver::OwnApiserver;
 use super::pods::Admission;
 use super::probes::Probes;
 use super::saver::{Saver, Workshop};
@@ -17,11 +19,11 @@ use crate::api::{Api, Pods};
 use crate::bootkube::Adoption;
 use crate::cri::{self, Images, Runtime};
 use crate::plan::{Action, Decision, Observed, Pace, Planner, Problem, Records, RuntimePod, State};
-use crate::pod;
 use crate::report::{Pass, Reporter};
 use crate::store::Store;
 use crate::task::Task;
 use crate::workload::WorkloadId;
+use crate::{node_address, pod};
 
 const IMAGES_AT_REST: Duration = Duration::from_mins(1);
 const IMAGES_IN_DOUBT: Duration = Duration::from_secs(2);
@@ -39,9 +41,11 @@ pub(crate) struct Leader<'a> {
     /// As of the last pass. `Err` says why the runtime did not answer.
     running: Result<Vec<RuntimePod>, String>,
     images: Images,
+    holder: Holder,
     probes: Probes,
     admission: Admission,
     saver: Saver,
+    own_apiserver: OwnApiserver,
     writers: Writers,
     housekeeping: Housekeeping,
     adoption: Adoption,
@@ -81,9 +85,11 @@ impl<'a> Leader<'a> {
             runtime: Runtime::new(client.clone()),
             running: Ok(Vec::new()),
             images: Images::default(),
+            holder: Holder::new(client.clone(), wake.clone()),
             probes: Probes::new(client.clone(), wake.clone()),
             admission: Admission::new(namespaces),
             saver: Saver::default(),
+            own_apiserver: OwnApiserver::default(),
             writers: Writers::new(config.layout.clone(), wake.clone()),
             housekeeping: Housekeeping::new(&store),
             adoption: Adoption::new(&store),
@@ -129,6 +135,7 @@ impl<'a> Leader<'a> {
             runtime: self.running.as_deref().ok(),
             images: &self.images.present,
             probes: &probes,
+            address: node_address::current(self.store.header().address),
             api: self.api.reach(),
             pods: list.as_ref(),
             node: node.as_ref(),
@@ -158,11 +165,12 @@ impl<'a> Leader<'a> {
         self.probes.keep(plan.probes, self.store.header().address);
         self.api.want_evidence(&plan.evidence, |id| self.store.read_best_draft(id));
         self.api.want_cluster_age(plan.asks_cluster_age);
-        self.adoption.finish(
-            &self.store,
-            &self.records,
-            self.running.as_deref().unwrap_or_default(),
-        );
+        let running = self.running.as_deref().unwrap_or_default();
+        self.adoption.finish(&self.store, &self.records, running);
+        // At boot and in a handover the runtime has more urgent work.
+        if plan.pace != Pace::Near && list.is_some() {
+            self.holder.keep(&self.store, running, &self.images, &self.runtime.holds);
+        }
         self.pace = plan.pace;
         self.api.set_doubt(plan.pace != Pace::Rest);
         if plan.relist {
@@ -179,7 +187,8 @@ impl<'a> Leader<'a> {
             api: &self.api,
             has_pod_list: list.is_some(),
             runtime: self.running.as_deref().map_err(String::as_str),
-            images: &self.images.present,
+            images: &self.images,
+            holds: &self.runtime.holds,
         });
         self.faults = outcome.faults;
         if outcome.uninstalled { Progress::Uninstalled } else { Progress::Leading }
@@ -204,6 +213,8 @@ impl<'a> Leader<'a> {
             writers: &mut self.writers,
             records: &mut self.records,
             images: &self.images.configs,
+            identity: &self.config.settings.identity,
+            own_apiserver: &mut self.own_apiserver,
             decisions,
         };
         for (id, (write, outcome)) in finished {
@@ -270,7 +281,7 @@ impl<'a> Leader<'a> {
         }
         let known_configs = self.images.configs.len();
         let max_age = if self.pace == Pace::Rest { IMAGES_AT_REST } else { IMAGES_IN_DOUBT };
-        self.images.refresh(&self.client, &wanted, max_age).await;
+        self.images.refresh(&self.client, wanted, max_age).await;
         if self.images.configs.len() > known_configs {
             self.wake.notify_one();
         }

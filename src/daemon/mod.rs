@@ -2,9 +2,11 @@
 
 mod address;
 mod errand;
+mod holder;
 mod housekeeping;
 mod leader;
 mod lock;
+mod own_apiserver;
 mod pods;
 mod probes;
 mod saver;

@@ -8,15 +8,16 @@ use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
 
 use super::address;
+use super::own_apiserver::OwnApiserver;
 use super::tokens::Tokens;
 use super::writers::{Write, Writers};
 use crate::api::{Api, Fetched, Pod};
 use crate::convert::{self, ImageConfig, Lookup, NoteKind, ObjectRef, Obstacle};
-use crate::plan::{Decision, DecisionKind, Problem, Reason, Records, Saved};
+use crate::plan::{Decision, DecisionKind, Identity, Problem, Reason, Records, Saved};
 use crate::revision::{Draft, ParentName, RevisionId};
 use crate::store::{self, Save, Store};
-use crate::workload::WorkloadId;
-use crate::{pod, probe};
+use crate::workload::{Role, WorkloadId};
+use crate::{node_address, pod};
 
 /// Objects and tokens come within milliseconds. A wait is worth reporting only after this long.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -36,6 +37,8 @@ pub(super) struct Workshop<'a> {
     pub(super) writers: &'a mut Writers,
     pub(super) records: &'a mut Records,
     pub(super) images: &'a BTreeMap<String, ImageConfig>,
+    pub(super) identity: &'a Identity,
+    pub(super) own_apiserver: &'a mut OwnApiserver,
     pub(super) decisions: &'a mut Vec<Decision>,
 }
 
@@ -117,6 +120,25 @@ impl Saver {
 }
 
 impl Workshop<'_> {
+    /// Where a parent's checkpoint is to find the API.
+    fn server_for(&mut self, parent: &Pod) -> Option<(String, u16)> {
+        let (pod, id) = (&parent.summary, &parent.summary.workload);
+        let (host, port) = self.api.server()?;
+        let is_this_node = self
+            .store
+            .header()
+            .address
+            .is_some_and(|address| host.trim_matches(['[', ']']) == address.to_string());
+        // The control plane and the checkpointer must outlive this node's apiserver on a demotion.
+        let is_own = self.identity.is_pod(&id.namespace, &pod.name)
+            || self.records.get(id).is_some_and(|record| record.own);
+        let may_raise_address = pod.shape.host_network
+            && !(is_this_node || is_own || matches!(pod.role, Role::ControlPlane(_)))
+            && pod::containers(&parent.json).any(convert::is_api_client);
+        let own = may_raise_address.then(|| self.own_apiserver.find(self.store));
+        own.flatten().or(Some((host, port)))
+    }
+
     /// Gives the revision, and whether it was not the newest before.
     fn finish(&mut self, id: &WorkloadId, save: Save) -> Result<(RevisionId, bool)> {
         let record = self.records.entry(id.clone()).or_default();
@@ -166,10 +188,10 @@ impl Attempt {
         self.reported = fault;
     }
 
-    fn convert_if_changed(&mut self, shop: &Workshop<'_>) {
+    fn convert_if_changed(&mut self, shop: &mut Workshop<'_>) {
+        let (server, address) = (shop.server_for(&self.parent), shop.store.header().address);
         let fetched: BTreeMap<_, _> =
             self.references.iter().map(|r| (r, shop.api.source(r))).collect();
-        let (server, address) = (shop.api.server(), shop.store.header().address);
         let version =
             |json: &serde_json::Value| pod::text(&json["metadata"]["resourceVersion"]).to_owned();
         let versions = fetched.values().map(|fetched| match fetched {
@@ -203,7 +225,7 @@ impl Attempt {
         let mut json = self.parent.json.clone();
         if let Some(reported) = self.parent.address.or(address) {
             let api_host = api_server.map(|(host, _)| host);
-            let address = address::present(reported, api_host, probe::is_local);
+            let address = address::present(reported, api_host, node_address::is_local);
             json["status"] = serde_json::json!({"hostIP": address});
         }
         self.stage = match convert::convert(&json, &context) {

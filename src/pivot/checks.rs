@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
+use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 use super::cluster::Master;
@@ -11,9 +12,13 @@ use super::edit::to_yaml;
 use super::manifests::{Folders, StaticPod};
 use super::workloads::{SELF_HOSTED, Workload, node_label};
 use super::{ORDER, Options, Run, checkpointer, daemon_set, diff};
-use crate::convert::{self, Context, Lookup, Obstacle};
+use crate::api::Kubelet;
+use crate::convert::{self, Obstacle};
+use crate::cri::Images;
 use crate::input::template;
 use crate::pod::{self, items};
+use crate::report::images;
+use crate::shape::Shape;
 use crate::workload::Component;
 
 pub(super) struct Plan {
@@ -48,9 +53,7 @@ pub(super) fn read_manifests(folders: &Folders) -> Result<Vec<(StaticPod, bool)>
 
 /// Only a refusal counts: Secrets and images are for the daemon to fetch.
 fn check_convertible(pod: &Value) -> Result<()> {
-    let context =
-        Context { objects: &|_| Lookup::Unknown, images: &BTreeMap::new(), api_server: None };
-    match convert::convert(pod, &context) {
+    match convert::without_api(pod) {
         Err(Obstacle::Refused(why)) => bail!("it cannot be checkpointed: {why}"),
         _ => Ok(()),
     }
@@ -102,7 +105,34 @@ impl Run {
             let is_new = existing.is_none();
             moves.push(Move { manifest, workload: existing.unwrap_or(made), is_new, is_resumed });
         }
+        if !moves.is_empty() {
+            let workloads = moves.iter().map(|step| &step.workload).chain([&checkpointer]);
+            self.check_images(workloads, &master).await?;
+        }
         Ok(Plan { master, install: installed.is_none().then_some(checkpointer), moves })
+    }
+
+    /// An image that is not here yet is no reason to refuse: the new pod pulls it.
+    async fn check_images(
+        &self,
+        workloads: impl Iterator<Item = &Workload>,
+        master: &Master,
+    ) -> Result<()> {
+        let mut known = Images::default();
+        known.refresh(&self.node.cri, BTreeMap::new(), Duration::ZERO).await;
+        if let Some(finding) = images::missing_sandbox(&known) {
+            bail!("{finding}");
+        }
+        let guards_images = !Kubelet::of(&master.object).shares_pulled_images;
+        for Workload { id, pod, .. } in workloads {
+            let shape = Shape::of(pod);
+            let secret =
+                (guards_images && shape.needs_pull_secret).then(images::pull_secret_needed);
+            if let Some(finding) = secret.or_else(|| images::local_only(&shape, &known)) {
+                bail!("{id} would not start at boot: {finding}");
+            }
+        }
+        Ok(())
     }
 
     async fn check_new(&self, made: &Workload, workloads: &[Workload]) -> Result<()> {

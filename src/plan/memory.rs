@@ -22,6 +22,8 @@ pub(super) struct Memory {
     pub(super) stint: Stint,
     /// The active checkpoint is in back-off, and a second copy may be why.
     pub(super) checkpoint_lost: bool,
+    /// Since when the active checkpoint has lacked a container that asks for the node's address.
+    pub(super) no_address_since: Option<Instant>,
     pub(super) works: WorksWatch,
     /// Since when a hint has said that an essential parent is gone for good.
     pub(super) hinted_since: Option<Instant>,
@@ -91,12 +93,18 @@ impl Memory {
             refreshes: BTreeMap::new(),
             stint: Stint::default(),
             checkpoint_lost: false,
+            no_address_since: None,
             works: WorksWatch::new(now.instant),
             hinted_since: None,
             moving_since: None,
             uninstalling: false,
             fault: None,
         }
+    }
+
+    /// What was waited for of one checkpoint's pod does not count for the next.
+    pub(super) fn forget_checkpoint(&mut self) {
+        (self.waiting_since, self.no_address_since, self.checkpoint_lost) = (None, None, false);
     }
 
     /// Nothing was seen for a while, so no wait can be said to have run.

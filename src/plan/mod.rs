@@ -1,6 +1,7 @@
 //! Decides what to do: observations, stored state and the time give actions, each with its reason.
 //! No I/O, no clock. `docs/states.md` has the rules in prose.
 
+mod address;
 mod cast;
 mod choice;
 mod experiment;
@@ -13,6 +14,7 @@ mod record;
 mod registration;
 mod retiring;
 mod rivals;
+mod slots;
 mod standby;
 mod standing_in;
 mod status;
@@ -30,6 +32,7 @@ use self::memory::{Memory, held_for};
 pub(crate) use self::observed::*;
 pub(crate) use self::record::*;
 use self::rivals::Rivals;
+pub(crate) use self::slots::pod_slots;
 use self::turn::Turn;
 use self::wall_clock::WallClock;
 pub(crate) use self::works::Works;
@@ -202,7 +205,7 @@ impl Planner {
 
         let runtime = observed.runtime.unwrap_or_default();
         let others = || records.values().filter(|record| !record.own);
-        let node = turn::Node {
+        let mut node = turn::Node {
             settings: &self.settings,
             wall_clock: &self.wall_clock,
             api_answers_since: self.api_answers_since,
@@ -213,13 +216,15 @@ impl Planner {
                 || observed.disk.foreign.iter().any(|m| m.has_role(Role::APISERVER, runtime)),
             known_parents: records.values().flat_map(|r| r.parents.keys().cloned()).collect(),
             rivals: Rivals::of(records, observed.disk),
+            free_slots: observed.disk.kubelet.pod_slots.unwrap_or(usize::MAX),
         };
         let mut plan = Plan::default();
         let mut uninstalling = false;
-        for (id, record) in records {
+        for (id, record) in slots::by_claim(records, observed.disk) {
             let memory = self.memories.entry(id.clone()).or_insert_with(|| Memory::new(now));
             Turn::take(id, record, memory, &node, observed, now, &mut plan);
             uninstalling |= memory.uninstalling;
+            node.free_slots = node.free_slots.saturating_sub(record.slots_taken());
         }
         self.uninstalling = uninstalling;
         if observed.api == Reach::Unknown || observed.runtime.is_none() {

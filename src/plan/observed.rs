@@ -1,12 +1,13 @@
 //! Everything that a plan is made from. For every source, unknown is distinct from empty.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::Instant;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::record::{Orders, Problem};
+use super::record::{KubeletLimits, Orders, Problem};
 use crate::revision::RevisionId;
 use crate::shape::Shape;
 use crate::workload::{Component, Role, WorkloadId};
@@ -28,6 +29,8 @@ pub(crate) struct Observed<'a> {
     pub(crate) images: &'a BTreeMap<String, bool>,
     /// The last result of each probe that the previous plan asked for, by container ID.
     pub(crate) probes: &'a BTreeMap<String, bool>,
+    /// This node's.
+    pub(crate) address: Option<IpAddr>,
     pub(crate) api: Reach,
     /// `None` unless a complete list is in hand and its watch is unbroken.
     pub(crate) pods: Option<&'a PodList>,
@@ -84,6 +87,7 @@ pub(crate) struct OnDisk {
     pub(crate) manifests: Vec<OurManifest>,
     pub(crate) foreign: Vec<ForeignManifest>,
     pub(crate) orders: Orders,
+    pub(crate) kubelet: KubeletLimits,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -216,6 +220,7 @@ impl<'a> Observed<'a> {
             runtime,
             images: const { &BTreeMap::new() },
             probes: const { &BTreeMap::new() },
+            address: None,
             api: Reach::Unknown,
             pods: None,
             node: None,

@@ -13,6 +13,7 @@ impl Turn<'_> {
         }
         if !self.leave() {
             self.follow_last_known_good();
+            self.supply_own_address();
         }
     }
 

@@ -50,6 +50,9 @@ pub(super) fn follow(
         let Some(revision) = pod.saved.as_ref().and_then(|saved| saved.revision.as_ref()) else {
             continue;
         };
+        if let Some(standing) = record.revisions.iter_mut().find(|s| s.id == *revision) {
+            standing.needs_pull_secret = pod.shape.needs_pull_secret;
+        }
         let is_unstarted = observed.runtime.is_some() && in_runtime(&pod.uid).is_none();
         let refresh = memory.refresh(&pod.uid, revision, is_unstarted, now);
         if let Some(runtime) = in_runtime(&pod.uid) {

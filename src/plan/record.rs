@@ -3,6 +3,7 @@
 //! These types are stored on disk, so a change to them is a change of format.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -29,6 +30,9 @@ pub(crate) struct Record {
     /// Counts activations, from 1 to 99, and ends the pod's name. The kubelet starts a new name at
     /// once. One that it knows inherits a back-off, or waits for a clean-up that needs the API.
     pub(crate) stint: u8,
+    /// The node's address, if this activation's manifest does not ask the kubelet for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) address: Option<IpAddr>,
     pub(crate) node_selector: BTreeMap<String, String>,
     /// Of the Node on which it last had a parent.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -70,6 +74,9 @@ pub(crate) struct Standing {
     pub(crate) saved: Timestamp,
     pub(crate) proven: bool,
     pub(crate) failure: Option<Failure>,
+    /// Its parent had pull secrets, which a snapshot does not keep.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) needs_pull_secret: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -157,6 +164,16 @@ pub(crate) struct Problem {
     pub(crate) message: String,
 }
 
+/// What the node's kubelet will accept, as last heard.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct KubeletLimits {
+    /// How many checkpoints fit beside the node's pods, unless all do.
+    pub(crate) pod_slots: Option<usize>,
+    /// It is known to let any pod use an image that was pulled with another's secret.
+    pub(crate) shares_pulled_images: bool,
+}
+
 /// An operator's standing orders. Commands write them, and the daemon only reads them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -182,7 +199,13 @@ impl Record {
         let known = self.revisions.iter().position(|standing| standing.id == *id);
         let standing = match known {
             Some(index) => self.revisions.remove(index),
-            None => Standing { id: id.clone(), saved, proven: false, failure: None },
+            None => Standing {
+                id: id.clone(),
+                saved,
+                proven: false,
+                failure: None,
+                needs_pull_secret: false,
+            },
         };
         self.revisions.push(standing);
     }
@@ -194,7 +217,7 @@ impl Record {
     }
 
     pub(super) fn count_stint(&mut self) {
-        self.stint = self.stint % 99 + 1;
+        (self.stint, self.address) = (self.stint % 99 + 1, None);
     }
 
     pub(crate) fn assigned(&self) -> Option<&Standing> {
@@ -283,6 +306,7 @@ pub(crate) enum Reason {
     Pinned,
     StaticPodPresent,
     DuplicateComponent,
+    NoPodSlot,
     RevisionFailed,
     ParentFailed,
     ClusterStateLost,

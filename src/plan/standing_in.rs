@@ -65,6 +65,9 @@ impl<'a> Turn<'a> {
             }
             self.clear_the_way(parent, revision);
         }
+        if self.checkpoint_health(revision) == Health::Down && self.is_in_place(revision) {
+            self.supply_address(revision, false);
+        }
         cast.copies().for_each(|copy| self.probe(copy));
         self.hurry(Pace::Watchful);
     }
@@ -110,6 +113,9 @@ impl<'a> Turn<'a> {
             self.memory.waiting_since = None;
             return;
         }
+        if self.supply_address(revision, timed_out.is_some()) {
+            return;
+        }
         let crash = self.cast.checkpoint(revision).and_then(|copy| self.crash(copy));
         if self.outlast_lost_race(revision, crash.as_ref()) {
             return;
@@ -146,16 +152,23 @@ impl<'a> Turn<'a> {
         if !self.memory.checkpoint_lost || self.cast.a_pod_is_alive() || !self.can_run(revision) {
             return false;
         }
+        let address = self.record.address;
+        self.start_afresh(revision, "its port is free");
+        self.record.address = address;
+        true
+    }
+
+    /// Replaces the active checkpoint with a new pod of the same revision.
+    pub(super) fn start_afresh(&mut self, revision: &RevisionId, why: &str) {
         self.record.count_stint();
-        (self.memory.checkpoint_lost, self.memory.waiting_since) = (false, None);
+        self.memory.forget_checkpoint();
         // The kubelet would keep the old pod for up to 20 s if the file were only replaced.
         self.act(Action::Withdraw(revision.clone()));
         self.act(Action::Activate(revision.clone()));
-        self.note(
-            DecisionKind::Activated,
-            format!("revision {revision} starts again: its port is free"),
-        );
-        true
+        if let Some(old) = self.cast.checkpoint(revision) {
+            self.stop(old, Duration::ZERO);
+        }
+        self.note(DecisionKind::Activated, format!("revision {revision} starts again: {why}"));
     }
 
     fn checkpoint_serves(&mut self, revision: &RevisionId) {

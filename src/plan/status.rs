@@ -107,6 +107,13 @@ impl Turn<'_> {
                  Delete one of the two."
             )));
         }
+        let is_vacant = self.record.state == State::Standby && self.cast.running_parent().is_none();
+        if is_vacant && self.lacks_slot() {
+            return Some(Reason::NoPodSlot.because(
+                "No parent runs, and its checkpoint would take a pod slot that a parent needs. \
+                 Raise the kubelet's maxPods, or run fewer pods on this node.",
+            ));
+        }
         if let State::Pinned { revision } = &self.record.state {
             return Some(Reason::Pinned.because(format!(
                 "An operator pinned revision {revision}. Fix the workload, then run \

@@ -18,7 +18,7 @@ use crate::workload::WorkloadId;
 /// SIGTERM frees a starved checkpoint's port sooner than a kill, which first unmaps all its memory.
 const SHORT_GRACE: Duration = Duration::from_secs(1);
 
-/// What is the same for every workload.
+/// What a turn knows of the rest of the node.
 pub(super) struct Node<'a> {
     pub(super) settings: &'a Settings,
     pub(super) wall_clock: &'a WallClock,
@@ -31,6 +31,8 @@ pub(super) struct Node<'a> {
     pub(super) has_apiserver: bool,
     pub(super) known_parents: BTreeSet<String>,
     pub(super) rivals: Rivals,
+    /// For checkpoints, after the turns before this one.
+    pub(super) free_slots: usize,
 }
 
 pub(super) struct Turn<'a> {
@@ -141,8 +143,15 @@ impl<'a> Turn<'a> {
 
     /// Why its checkpoint may not be active, whatever its state asks for.
     pub(super) fn why_held_back(&self) -> Option<String> {
+        if self.lacks_slot() {
+            return Some("the node's pod slots are needed for parents".to_owned());
+        }
         let (rival, _) = self.node.rivals.chosen_over(self.id)?;
         Some(format!("{rival} runs the same component on the same port"))
+    }
+
+    pub(super) fn lacks_slot(&self) -> bool {
+        self.node.free_slots == 0 && !self.record.has_reserved_slot()
     }
 
     pub(super) fn stand_down(&mut self, why: &str) {
@@ -201,7 +210,7 @@ impl<'a> Turn<'a> {
         }
         self.record.state = state;
         self.memory.since = self.now.instant;
-        (self.memory.waiting_since, self.memory.checkpoint_lost) = (None, false);
+        self.memory.forget_checkpoint();
         self.hurry(Pace::Watchful);
     }
 

@@ -5,6 +5,7 @@
 mod board;
 mod credentials;
 mod events;
+pub(crate) mod images;
 mod log;
 mod metrics;
 mod node;
@@ -34,6 +35,7 @@ pub(crate) use self::remote::read_nodes;
 pub(crate) use self::status::{NodeStatus, WorkloadStatus};
 pub(crate) use self::verdict::{Concern, Facts};
 use crate::api::Api;
+use crate::cri::{Hold, Images};
 use crate::daemon::Config;
 use crate::plan::{Decision, DecisionKind, Problem, Reach, Records, RuntimePod};
 use crate::store::Store;
@@ -55,7 +57,8 @@ pub(crate) struct Pass<'a> {
     pub(crate) has_uninstalled: bool,
     /// `Err` says why the runtime did not answer.
     pub(crate) runtime: Result<&'a [RuntimePod], &'a str>,
-    pub(crate) images: &'a BTreeMap<String, bool>,
+    pub(crate) images: &'a Images,
+    pub(crate) holds: &'a [Hold],
 }
 
 pub(crate) struct Reporter {
@@ -133,6 +136,7 @@ impl Reporter {
             disk: pass.store.on_disk(),
             runtime: pass.runtime,
             images: pass.images,
+            holds: pass.holds,
             credentials,
             write_fault: pass.faults.values().next(),
             has_daemon: true,

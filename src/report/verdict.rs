@@ -1,14 +1,16 @@
 //! Whether a node is safe to reboot. No I/O, no clock: the command, the condition and the metrics
 //! all come here. `docs/status.md` has the clauses in prose.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::fmt;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::credentials::{Certificate, Credentials};
+use super::images;
 use super::status::is_successor;
+use crate::cri::{Hold, Images};
 use crate::plan::{
     OnDisk, Origin, ParentStanding, Problem, Reason, Record, Records, RuntimePod, State,
 };
@@ -25,8 +27,8 @@ pub(crate) struct Facts<'a> {
     pub(crate) disk: &'a OnDisk,
     /// `Err` says why the runtime did not answer.
     pub(crate) runtime: Result<&'a [RuntimePod], &'a str>,
-    /// One that the runtime could not be asked about is left out.
-    pub(crate) images: &'a BTreeMap<String, bool>,
+    pub(crate) images: &'a Images,
+    pub(crate) holds: &'a [Hold],
     pub(crate) credentials: &'a Credentials,
     /// Why the store or the manifest folder cannot be written. A record could not say so.
     pub(crate) write_fault: Option<&'a Problem>,
@@ -61,6 +63,12 @@ pub(crate) enum Concern {
     NotSaved,
     RevisionDamaged,
     ImageMissing,
+    SandboxImageMissing,
+    SandboxImageUnknown,
+    ImageLocalOnly,
+    PullSecretNeeded,
+    ImageNotHeld,
+    NoPodSlot,
     NotProven,
     NotServing,
     TokenBound,
@@ -75,7 +83,7 @@ pub(crate) enum Concern {
 
 impl Verdict {
     pub(super) fn of(facts: &Facts<'_>) -> Self {
-        let mut verdict = Self { reasons: facts.node(), warnings: Vec::new() };
+        let mut verdict = Self { reasons: facts.node(), warnings: facts.warnings() };
         for (id, record) in facts.records.iter().filter(|(_, record)| is_in_service(record)) {
             let findings = facts.workload(id, record).into_iter();
             verdict.reasons.extend(findings.map(|finding| finding.about(id)));
@@ -121,10 +129,50 @@ impl Facts<'_> {
             Concern::Paused.because("Nothing would be activated. Run `pod-checkpointer resume`.")
         });
         let unwritable = self.write_fault.map(|f| Concern::StoreFailed.because(&f.message));
-        [no_daemon, no_runtime, paused, unwritable, self.lost_node(), self.static_copy()]
-            .into_iter()
-            .flatten()
-            .collect()
+        let no_sandbox = images::missing_sandbox(self.images).filter(|_| self.runtime.is_ok());
+        [
+            no_daemon,
+            no_runtime,
+            paused,
+            unwritable,
+            no_sandbox,
+            self.lost_node(),
+            self.static_copy(),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
+    }
+
+    fn warnings(&self) -> Vec<Finding> {
+        let is_observed = self.has_daemon && self.runtime.is_ok();
+        let unknown = (is_observed && self.images.sandbox.is_none()).then(|| {
+            Concern::SandboxImageUnknown.because(
+                "The runtime does not name its sandbox image, which is thus neither checked nor \
+                 held. See that it is on the node.",
+            )
+        });
+        let no_slot = self.disk.kubelet.pod_slots.map(|slots| {
+            Concern::NoPodSlot.because(format!(
+                "Only {slots} checkpoints fit beside the node's pods, so some that are not \
+                 essential would not stand in. Raise the kubelet's maxPods, or run fewer pods here."
+            ))
+        });
+        [unknown, self.unheld().filter(|_| is_observed), no_slot].into_iter().flatten().collect()
+    }
+
+    fn unheld(&self) -> Option<Finding> {
+        let stored = self.disk.revisions.values().flat_map(|revisions| revisions.values());
+        let names = stored.flat_map(|r| r.shape.images()).chain(self.images.sandbox.as_deref());
+        let is_unheld = |id: &String| self.holds.iter().all(|hold| hold.image_id != *id);
+        let unheld: BTreeSet<_> =
+            names.filter(|name| self.images.ids.get(*name).is_some_and(is_unheld)).collect();
+        Some(Concern::ImageNotHeld.because(format!(
+            "Nothing holds the image {} against the kubelet's garbage collection ({} in all). If \
+             this lasts, read the daemon's log.",
+            unheld.first()?,
+            unheld.len()
+        )))
     }
 
     /// Checkpoints alone hold the node up, with files and tokens that nothing renews.
@@ -183,6 +231,11 @@ impl Facts<'_> {
         at_boot.sort();
         at_boot.dedup();
         findings.extend(at_boot.iter().filter_map(|revision| self.cannot_run(id, revision)));
+        let needs_secret =
+            |r: &&RevisionId| record.standing(r).is_some_and(|s| s.needs_pull_secret);
+        if !self.disk.kubelet.shares_pulled_images && at_boot.iter().any(needs_secret) {
+            findings.push(images::pull_secret_needed());
+        }
 
         if is_needed && way_back.is_none() {
             findings.push(Concern::NotProven.because(
@@ -222,7 +275,10 @@ impl Facts<'_> {
             )));
         };
         self.runtime.ok()?;
-        let image = stored.shape.images().find(|image| self.images.get(*image) != Some(&true))?;
+        let is_missing = |image: &&str| self.images.present.get(*image) != Some(&true);
+        let Some(image) = stored.shape.images().find(is_missing) else {
+            return images::local_only(&stored.shape, self.images);
+        };
         Some(Concern::ImageMissing.because(format!(
             "Revision {revision} needs the image {image}, which the runtime does not report. Pull \
              or import it, or undo the rollout."

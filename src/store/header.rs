@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::disk::Disk;
 use super::layout::Layout;
 use super::sealed::{Twins, twin_paths};
+use crate::plan::KubeletLimits;
 use crate::revision::Digest;
 
 pub(super) const FORMAT: u64 = 1;
@@ -24,6 +25,8 @@ pub(crate) struct Header {
     /// The node's address as last heard, for probes at boot.
     pub(crate) address: Option<IpAddr>,
     pub(crate) cluster: Cluster,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) kubelet: Option<KubeletLimits>,
     /// The checkpoints of bootkube's that have been imported, as `NAMESPACE/POD`.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) imported: BTreeSet<String>,

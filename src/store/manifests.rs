@@ -12,7 +12,7 @@ use crate::plan::{ForeignManifest, OurManifest, Record};
 use crate::revision::{ParentName, Placement, RevisionId, Snapshot, manifest_file_name};
 use crate::shape::Shape;
 use crate::workload::{Component, Role, WorkloadId};
-use crate::{input, keys, pod};
+use crate::{input, keys, node_address, pod};
 
 /// A file of the manifest folder, parsed again only when its stamp changes.
 pub(super) struct Scanned {
@@ -70,9 +70,10 @@ impl Store {
             };
             let suffix = pod::name(&manifest).rsplit_once(&format!("-{revision}-"));
             let stint = suffix.and_then(|(_, stint)| stint.parse().ok()).unwrap_or_default();
+            let address = annotation(keys::NODE_ADDRESS).parse().ok();
             let says = |own| {
-                let record =
-                    Record { own, stint, stands_for: stands_for.clone(), ..Record::default() };
+                let stands_for = stands_for.clone();
+                let record = Record { own, stands_for, stint, address, ..Record::default() };
                 manifest == self.render(snapshot, revision, &record)
             };
             return Owner::Us(OurManifest {
@@ -112,6 +113,9 @@ impl Store {
         if record.stint > 0 {
             manifest["metadata"]["name"] =
                 format!("{}-{}", pod::name(&manifest), record.stint).into();
+        }
+        if let Some(address) = record.address {
+            node_address::freeze(&mut manifest, address);
         }
         manifest
     }

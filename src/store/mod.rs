@@ -155,6 +155,7 @@ impl Store {
     /// Reads again what others may change: the manifest folder and the orders.
     pub(crate) fn refresh(&mut self) -> Result<()> {
         self.read_orders();
+        self.on_disk.kubelet = self.header.kubelet.unwrap_or_default();
         self.scan_manifests()
     }
 

@@ -30,6 +30,8 @@ pub(crate) struct Machine {
     pub(crate) fault: Option<Fault>,
     /// Failed calls, and lists of containers. The daemon makes at least one on each pass.
     pub(crate) polls: usize,
+    /// Containers that were created, as they are listed.
+    holds: Vec<Vec<u8>>,
 }
 
 pub(crate) struct Pod {
@@ -117,7 +119,22 @@ impl Machine {
         Some(match method {
             "RuntimeService/Version" => [bytes(2, "fake"), bytes(4, "v1")].concat(),
             "RuntimeService/ListPodSandbox" => each(Pod::sandbox),
-            "RuntimeService/ListContainers" => each(Pod::container),
+            "RuntimeService/Status" => {
+                bytes(2, [bytes(1, "config"), bytes(2, r#"{"sandboxImage": "pause"}"#)].concat())
+            }
+            "RuntimeService/ListContainers" => {
+                let holds = self.holds.iter().flat_map(|hold| bytes(1, hold));
+                each(Pod::container).into_iter().chain(holds).collect()
+            }
+            "RuntimeService/CreateContainer" => {
+                let request = &request[5..];
+                let config = fields(request, 2).pop()?;
+                let labels = fields(config, 9).into_iter().flat_map(|label| bytes(8, label));
+                let place = [bytes(1, "hold"), bytes(2, fields(request, 1).pop()?)];
+                let metadata = bytes(3, fields(config, 1).pop()?);
+                self.holds.push([place.concat(), metadata, labels.collect()].concat());
+                bytes(1, "hold")
+            }
             "RuntimeService/ContainerStatus" => {
                 bytes(1, [number(3, 2), number(6, 1), number(7, 137)].concat())
             }
@@ -160,6 +177,17 @@ impl Pod {
 
 fn text(value: &Value) -> &str {
     value.as_str().unwrap()
+}
+
+/// The values of one field, in a message that has only strings and messages.
+fn fields(mut message: &[u8], wanted: u32) -> Vec<&[u8]> {
+    let mut values = Vec::new();
+    while let Ok((tag, _)) = prost::encoding::decode_key(&mut message) {
+        let length = prost::decode_length_delimiter(&mut message).unwrap();
+        let value = message.split_off(..length).unwrap();
+        values.extend((tag == wanted).then_some(value));
+    }
+    values
 }
 
 fn number(tag: u64, value: u64) -> Vec<u8> {

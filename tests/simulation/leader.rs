@@ -129,6 +129,7 @@ impl Leader {
             runtime: clock.has_reached(world.outages.runtime).then_some(&running),
             images: &images,
             probes: &probes.collect(),
+            address: None,
             api,
             pods: list.as_ref(),
             node: Some(&node),

@@ -32,12 +32,13 @@ pub(super) async fn look(node: &NodeArgs, kubelet: Option<&Path>) -> Result<Node
 
     let client = cri::Client::new(node.runtime());
     let is_known = |uid: &str| records.values().any(|record| record.parents.contains_key(uid));
-    let running = Runtime::new(client.clone()).pods(is_known).await.map_err(|e| format!("{e:#}"));
+    let mut runtime = Runtime::new(client.clone());
+    let running = runtime.pods(is_known).await.map_err(|e| format!("{e:#}"));
     let mut images = Images::default();
     if running.is_ok() {
         let stored = store.on_disk().revisions.values().flat_map(BTreeMap::values);
         let wanted = stored.flat_map(|r| r.shape.images()).map(|image| (image, false)).collect();
-        images.refresh(&client, &wanted, Duration::ZERO).await;
+        images.refresh(&client, wanted, Duration::ZERO).await;
     }
 
     let write_fault = write_fault(&layout);
@@ -45,7 +46,8 @@ pub(super) async fn look(node: &NodeArgs, kubelet: Option<&Path>) -> Result<Node
         records,
         disk: store.on_disk(),
         runtime: running.as_deref().map_err(String::as_str),
-        images: &images.present,
+        images: &images,
+        holds: &runtime.holds,
         credentials: &Credentials::read(&store, records, kubelet),
         write_fault: write_fault.as_ref(),
         has_daemon,

@@ -1,5 +1,6 @@
 //! The plan alone, on observations set by hand: for moments that the simulation cannot aim at.
 
+mod address;
 mod experiments;
 mod handover;
 mod leaving;
@@ -7,5 +8,6 @@ mod proving;
 mod registration;
 mod rivals;
 mod scene;
+mod slots;
 mod standing_in;
 mod status;

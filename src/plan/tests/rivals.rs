@@ -20,14 +20,10 @@ fn renamed(port: u16) -> (Scene, WorkloadId) {
     (scene, old)
 }
 
-fn active(scene: &Scene) -> String {
-    scene.disk.manifests.iter().map(|manifest| &manifest.revision.as_str()[..1]).collect()
-}
-
 fn hand_over(scene: &mut Scene) {
     scene.start('b');
     scene.pass();
-    assert_eq!(active(scene), "");
+    assert_eq!(scene.manifests(), "");
     scene.exit('1', 0);
     scene.wait(1);
 }
@@ -35,7 +31,7 @@ fn hand_over(scene: &mut Scene) {
 #[test]
 fn the_old_checkpoint_makes_way_and_is_erased_once_the_new_one_is_proven() {
     let (mut scene, old) = renamed(6443);
-    assert_eq!(active(&scene), "1");
+    assert_eq!(scene.manifests(), "1");
     hand_over(&mut scene);
     scene.become_ready('b');
     scene.wait(PERIOD - 2);
@@ -51,7 +47,7 @@ fn the_old_checkpoint_returns_if_the_new_pod_fails() {
     scene.start_and_crash('b');
     scene.serve('1');
     scene.wait(3 * PERIOD);
-    assert_eq!((scene.records[&old].state.name(), active(&scene).as_str()), ("fellBack", "1"));
+    assert_eq!((scene.records[&old].state.name(), scene.manifests().as_str()), ("fellBack", "1"));
 }
 
 #[test]
@@ -65,7 +61,7 @@ fn a_boot_activates_only_the_one_that_is_the_better_way_back() {
         scene.api = Reach::Away;
         scene.change_leader();
         scene.wait(5);
-        assert_eq!(active(&scene), expected);
+        assert_eq!(scene.manifests(), expected);
     }
 }
 
@@ -76,10 +72,10 @@ fn with_two_parents_status_names_the_other_workload() {
     scene.create('c', '1');
     scene.id = new;
     scene.wait(1);
-    assert_eq!((scene.reason(), active(&scene).as_str()), (Some("DuplicateComponent"), "1"));
+    assert_eq!((scene.reason(), scene.manifests().as_str()), (Some("DuplicateComponent"), "1"));
 }
 
 #[test]
 fn one_on_another_port_is_no_rival() {
-    assert_eq!(active(&renamed(8443).0), "12");
+    assert_eq!(renamed(8443).0.manifests(), "12");
 }

@@ -31,6 +31,7 @@ pub(super) struct Scene {
     pub(super) runtime: Vec<RuntimePod>,
     pub(super) has_runtime: bool,
     pub(super) images: BTreeMap<String, bool>,
+    pub(super) address: Option<std::net::IpAddr>,
     pub(super) api: Reach,
     pub(super) list: PodList,
     pub(super) has_list: bool,
@@ -86,6 +87,7 @@ impl Scene {
             runtime: Vec::new(),
             has_runtime: true,
             images: BTreeMap::new(),
+            address: Some([192, 0, 2, 11].into()),
             api: Reach::Answers,
             list: PodList { listed_at: now.instant, namespaces: None, pods: Vec::new() },
             has_list: true,
@@ -138,7 +140,13 @@ impl Scene {
 
     pub(super) fn add_container(&mut self, name: &str, kind: ContainerKind) {
         let (name, image) = (name.to_owned(), String::new());
-        self.shape.containers.push(ContainerShape { name, kind, image, probe: None });
+        self.shape.containers.push(ContainerShape {
+            name,
+            kind,
+            image,
+            probe: None,
+            reads_host_ip: false,
+        });
     }
 
     /// Stores a revision, whose image is `v` and its digit.
@@ -290,6 +298,7 @@ impl Scene {
             runtime: self.has_runtime.then_some(&self.runtime),
             images: &self.images,
             probes: &probes.collect(),
+            address: self.address,
             api: self.api,
             pods: self.has_list.then_some(&self.list),
             node: Some(&self.node),
@@ -348,6 +357,11 @@ impl Scene {
 
     pub(super) fn active(&self) -> Option<char> {
         self.records[&self.id].state.active()?.as_str().chars().next()
+    }
+
+    /// The revisions in the kubelet's folder, of every workload.
+    pub(super) fn manifests(&self) -> String {
+        self.disk.manifests.iter().map(|manifest| &manifest.revision.as_str()[..1]).collect()
     }
 
     pub(super) fn kept(&self) -> String {

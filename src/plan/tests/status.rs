@@ -78,3 +78,12 @@ fn an_unproven_way_back_with_no_image_shows_unless_the_newest_serves() {
     scene.crash('b');
     assert_eq!(scene.reason(), Some("ImageMissing"));
 }
+
+#[test]
+fn a_revision_remembers_whether_its_parent_had_pull_secrets() {
+    let mut scene = Scene::at_rest(super::scene::APISERVER);
+    scene.shape.needs_pull_secret = true;
+    scene.roll_out('b', '2');
+    let needs: Vec<_> = scene.record().revisions.iter().map(|r| r.needs_pull_secret).collect();
+    assert_eq!(needs, [false, true]);
+}

@@ -4,13 +4,13 @@ mod credentials;
 mod publishing;
 mod verdict;
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
 use super::{Credentials, Facts, NodeStatus};
+use crate::cri::{Hold, Images};
 use crate::plan::{
     Container, ContainerState, OnDisk, Origin, OurManifest, Parent, Problem, Record, Records,
     RuntimePod, ServedBy, State, StoredRevision,
@@ -26,7 +26,8 @@ struct Node {
     records: Records,
     disk: OnDisk,
     runtime: Result<Vec<RuntimePod>, &'static str>,
-    images: BTreeMap<String, bool>,
+    images: Images,
+    holds: Vec<Hold>,
     credentials: Credentials,
     write_fault: Option<Problem>,
     has_daemon: bool,
@@ -39,11 +40,14 @@ impl Node {
             records: Records::new(),
             disk: OnDisk::default(),
             runtime: Ok(Vec::new()),
-            images: BTreeMap::new(),
+            images: Images::default(),
+            holds: Vec::new(),
             credentials: Credentials::default(),
             write_fault: None,
             has_daemon: true,
         };
+        node.images.sandbox = Some("pause".to_owned());
+        node.images.present.insert("pause".to_owned(), true);
         for name in [OWN, SCHEDULER] {
             node.save(name, 1);
             node.record(name).revisions[0].proven = true;
@@ -71,7 +75,7 @@ impl Node {
         let shape = Rc::new(Shape::of(&json!({"spec": {"containers": [{"image": image}]}})));
         let stored = StoredRevision { shape, whole: true, ..StoredRevision::default() };
         self.disk.revisions.entry(id(name)).or_default().insert(revision(number), stored);
-        self.images.insert(image, true);
+        self.images.present.insert(image, true);
         self.record(name).assign(&revision(number), now());
         self.parent(name).revision = Some(revision(number));
     }
@@ -103,6 +107,10 @@ impl Node {
         self.records.entry(id(name)).or_default()
     }
 
+    fn stored(&mut self, name: &str) -> &mut StoredRevision {
+        self.disk.revisions.get_mut(&id(name)).unwrap().get_mut(&revision(1)).unwrap()
+    }
+
     fn parent(&mut self, workload: &str) -> &mut Parent {
         let name = format!("{workload}-abcde");
         let parent = self.record(workload).parents.entry(name.clone());
@@ -115,6 +123,7 @@ impl Node {
             disk: &self.disk,
             runtime: self.runtime.as_deref().map_err(|why| *why),
             images: &self.images,
+            holds: &self.holds,
             credentials: &self.credentials,
             write_fault: self.write_fault.as_ref(),
             has_daemon: self.has_daemon,

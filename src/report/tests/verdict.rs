@@ -1,10 +1,13 @@
 //! Each clause of "safe", on both sides of its line.
 
 use k8s_openapi::jiff::SignedDuration;
+use serde_json::json;
 
 use super::{Node, OWN, SCHEDULER, checkpoint, id, now, revision};
+use crate::cri::Hold;
 use crate::plan::{Failure, ForeignManifest, Origin, ParentStanding, Pause, Reason, State};
 use crate::report::credentials::{Certificate, revisions_at_boot};
+use crate::shape::Shape;
 use crate::workload::{Component, Role};
 
 #[track_caller]
@@ -30,7 +33,7 @@ fn the_node_itself_must_work() {
     gives(&["NoDaemon"], |node| node.has_daemon = false);
     gives(&["RuntimeUnavailable"], |node| {
         node.runtime = Err("no socket");
-        node.images.clear();
+        node.images.present.clear();
     });
     gives(&["Paused"], |node| node.disk.orders.pause = Some(Pause::Hold));
     gives(&["StoreFailed"], |node| node.write_fault = Some(Reason::StoreFailed.because("full")));
@@ -75,12 +78,13 @@ fn every_parent_needs_a_whole_revision_and_its_images() {
     gives(&["NotSaved"], |node| {
         node.run("kube-scheduler-newer", "c", Origin::Api { opts_in: true });
     });
-    gives(&["RevisionDamaged"], |node| {
-        node.disk.revisions.get_mut(&id(SCHEDULER)).unwrap().get_mut(&revision(1)).unwrap().whole =
-            false;
+    gives(&["RevisionDamaged"], |node| node.stored(SCHEDULER).whole = false);
+    gives(&["ImageMissing"], |node| {
+        *node.images.present.get_mut("kube-scheduler:1").unwrap() = false;
     });
-    gives(&["ImageMissing"], |node| *node.images.get_mut("kube-scheduler:1").unwrap() = false);
-    gives(&["ImageMissing"], |node| node.images.retain(|image, _| image != "kube-scheduler:1"));
+    gives(&["ImageMissing"], |node| {
+        node.images.present.retain(|image, _| image != "kube-scheduler:1");
+    });
 }
 
 #[test]
@@ -88,8 +92,57 @@ fn the_way_back_needs_its_images_too() {
     gives(&[], |node| node.save(SCHEDULER, 2));
     gives(&["ImageMissing"], |node| {
         node.save(SCHEDULER, 2);
-        node.images.insert("kube-scheduler:1".to_owned(), false);
+        node.images.present.insert("kube-scheduler:1".to_owned(), false);
     });
+}
+
+#[test]
+fn a_boot_needs_the_sandboxs_image_and_each_image_volume() {
+    gives(&["SandboxImageMissing"], |node| _ = node.images.present.insert("pause".into(), false));
+    let mount = |node: &mut Node| {
+        let volumes = json!([{"name": "data", "image": {"reference": "data:1"}}]);
+        node.stored(SCHEDULER).shape = Shape::of(&json!({"spec": {"volumes": volumes}})).into();
+    };
+    gives(&["ImageMissing"], mount);
+    gives(&[], |node| {
+        mount(node);
+        node.images.present.insert("data:1".to_owned(), true);
+    });
+}
+
+#[test]
+fn an_image_that_is_there_may_still_be_of_no_use_at_boot() {
+    for (is_old_kubelet, reasons) in [(false, &["PullSecretNeeded"][..]), (true, &[])] {
+        gives(reasons, |node| {
+            node.record(SCHEDULER).revisions[0].needs_pull_secret = true;
+            node.save(SCHEDULER, 2);
+            node.disk.kubelet.shares_pulled_images = is_old_kubelet;
+        });
+    }
+    for (is_cri_o, reasons) in [(true, &["ImageLocalOnly"][..]), (false, &[])] {
+        gives(reasons, |node| {
+            let containers = json!([{"image": "localhost/own"}]);
+            node.stored(OWN).shape = Shape::of(&json!({"spec": {"containers": containers}})).into();
+            node.images.present.insert("localhost/own".to_owned(), true);
+            node.images.is_cri_o = is_cri_o;
+        });
+    }
+}
+
+#[test]
+fn what_a_boot_can_do_without_is_a_warning() {
+    let warnings = |node: &Node| {
+        let status = node.status();
+        assert!(status.safe_to_reboot);
+        status.warnings.into_iter().map(|warning| warning.reason).collect::<Vec<_>>().join(" ")
+    };
+    let mut node = Node::safe();
+    node.images.ids.insert("kube-scheduler:1".to_owned(), "sha256:1".to_owned());
+    assert_eq!(warnings(&node), "ImageNotHeld");
+    node.holds.push(Hold { image_id: "sha256:1".to_owned(), ..Hold::default() });
+    assert_eq!(warnings(&node), "");
+    (node.images.sandbox, node.disk.kubelet.pod_slots) = (None, Some(1));
+    assert_eq!(warnings(&node), "SandboxImageUnknown NoPodSlot");
 }
 
 #[test]
