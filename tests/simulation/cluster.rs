@@ -13,6 +13,7 @@ pub(super) struct Cluster {
     /// The Node has the label that selects it.
     pub(super) is_master: bool,
     pub(super) node_uid: u32,
+    pub(super) has_lost_workloads: bool,
     pub(super) created: Timestamp,
     /// Goes up with every change.
     pub(super) version: u64,
@@ -63,6 +64,7 @@ impl Cluster {
             pods: Vec::new(),
             is_master: true,
             node_uid: 0,
+            has_lost_workloads: false,
             created: clock.wall(),
             version: 0,
         }
@@ -97,6 +99,19 @@ impl Cluster {
     /// The kubelet registers it again at once, without its labels.
     pub(super) fn delete_node(&mut self) {
         (self.is_master, self.node_uid) = (false, self.node_uid + 1);
+        self.version += 1;
+    }
+
+    pub(super) fn delete_workloads(&mut self) {
+        self.has_lost_workloads = true;
+        for app in App::ALL {
+            self.edit(app).exists = false;
+        }
+    }
+
+    pub(super) fn restore(&mut self, older: &Self) {
+        (self.sets, self.pods) = (older.sets.clone(), older.pods.clone());
+        self.is_master = older.is_master;
         self.version += 1;
     }
 

@@ -26,9 +26,16 @@ pub(super) enum Fault {
     /// The Node loses or gains the label that selects it.
     Label(bool),
     DeleteNode,
+    /// The kubelet starts again under another name, so its pods are another Node's.
+    RenameNode,
+    /// A taint or a drain evicts every pod, and keeps the replacements away for this long.
+    Evict(Time),
+    DeleteAllWorkloads,
     /// The node boots on an empty etcd.
     LoseEtcd,
-    /// The labels are put back, and after the loss of a Node every workload is applied again.
+    /// The node boots on etcd as it was before the first fault.
+    RestoreOlderEtcd,
+    /// The labels are put back, and workloads that were lost all at once are applied again.
     MendCluster,
     KillContainers(App),
     PowerCut,
@@ -129,7 +136,7 @@ impl Fault {
             Hangs if app == Scheduler || app == Checkpointer => Exits,
             other => other,
         };
-        match rng.u8(0..30) {
+        match rng.u8(0..34) {
             0..=4 => Self::Rollout(app, behaviour),
             5 => Self::Undo(app),
             6 => Self::RotateKey(app),
@@ -151,6 +158,10 @@ impl Fault {
             25 => Self::ReadOnlyDisk(some_time(rng)),
             26 | 27 => Self::Label(rng.u8(0..3) == 0),
             28 => [Self::DeleteNode, Self::LoseEtcd][rng.usize(0..2)],
+            29 => Self::RenameNode,
+            30 => Self::Evict(some_time(rng)),
+            31 => Self::DeleteAllWorkloads,
+            32 => Self::RestoreOlderEtcd,
             _ => Self::ClockJump(rng.i64(-3600..3600)),
         }
     }
@@ -168,6 +179,8 @@ impl Fault {
                 | Self::Annotate(..)
                 | Self::Label(_)
                 | Self::DeleteNode
+                | Self::Evict(_)
+                | Self::DeleteAllWorkloads
                 | Self::MendCluster
         )
     }
@@ -210,15 +223,31 @@ impl World {
                 self.cluster.version += 1;
             }
             Fault::DeleteNode => self.cluster.delete_node(),
+            Fault::RenameNode => {
+                self.cluster.delete_node();
+                self.cluster.pods.clear();
+                self.inject(Fault::KubeletRestart(SECOND));
+            }
+            Fault::Evict(time) => {
+                for app in App::ALL {
+                    self.inject(Fault::HoldBackReplacement(app, time));
+                    self.cluster.delete_pods(app);
+                }
+            }
+            Fault::DeleteAllWorkloads => self.cluster.delete_workloads(),
+            Fault::RestoreOlderEtcd => {
+                self.cut_power(SECOND);
+                self.cluster.restore(&self.first_cluster);
+            }
             Fault::LoseEtcd => {
                 self.cut_power(SECOND);
                 self.cluster.delete_node();
                 self.cluster.pods.clear();
                 self.cluster.created = self.clock.wall();
-                self.cluster.sets.iter_mut().for_each(|set| set.exists = false);
+                self.cluster.delete_workloads();
             }
             Fault::MendCluster => {
-                let was_lost = self.cluster.node_uid > 0;
+                let was_lost = self.cluster.node_uid > 0 || self.cluster.has_lost_workloads;
                 self.cluster.sets.iter_mut().for_each(|set| set.exists |= was_lost);
                 self.inject(Fault::Label(true));
                 // A demoted master may have uninstalled, and its next pod starts afresh.

@@ -17,6 +17,8 @@ use crate::store::{Disk, MemoryDisk};
 pub(super) struct World {
     pub(super) clock: Clock,
     pub(super) cluster: Cluster,
+    /// As it was once it had settled.
+    pub(super) first_cluster: Cluster,
     /// Another master serves the API and runs the controllers, whatever this one does.
     pub(super) has_peer: bool,
     pub(super) disk: Rc<MemoryDisk>,
@@ -60,6 +62,7 @@ impl World {
         create_store(&disk, seed);
         let mut world = Self {
             cluster: Cluster::new(options, &clock),
+            first_cluster: Cluster::new(options, &clock),
             clock,
             // The peer plays the bootstrap control plane.
             has_peer: true,
@@ -79,7 +82,7 @@ impl World {
             seen: Default::default(),
         };
         world.run_until(5 * MINUTE, "the first start", Self::is_at_rest);
-        world.has_peer = has_peer;
+        (world.has_peer, world.first_cluster) = (has_peer, world.cluster.clone());
         world.decisions.clear();
         world.witness.api_away_for = 0;
         world
