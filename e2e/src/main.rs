@@ -11,6 +11,7 @@ mod cluster;
 mod demo;
 mod image;
 mod install;
+mod released;
 mod runner;
 mod sandbox;
 mod scenarios;

@@ -6,10 +6,10 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 
-use crate::cluster::{Cluster, Start, cgroup};
+use crate::cluster::{Cluster, cgroup};
 use crate::sandbox::{Job, Launcher, Sandbox};
 use crate::scenarios::{self, Scenario};
-use crate::{Options, install};
+use crate::{Options, install, released};
 
 #[derive(Args)]
 pub(crate) struct Selection {
@@ -43,7 +43,7 @@ impl Selection {
             scenarios.retain(|scenario| scenario.suite == suite);
         }
         ensure!(!scenarios.is_empty(), "no scenario is selected");
-        scenarios.sort_by_key(|scenario| (scenario.spec, !scenario.tidy));
+        scenarios.sort_by_key(|scenario| (scenario.spec, !scenario.tidy, scenario.has_control));
         Ok(scenarios.into())
     }
 }
@@ -60,6 +60,9 @@ pub(crate) fn run(selection: &Selection, options: &Options) -> Result<()> {
     let launcher = Launcher::new(options)?;
     for version in queue.iter().flat_map(|s| [s.spec.kubernetes, s.upgrades_to]).flatten() {
         install::everything(version)?;
+    }
+    if queue.iter().any(|scenario| scenario.needs_release) {
+        released::build()?;
     }
     println!("Kubernetes {}, cgroup {}", options.kubernetes, cgroup::version());
 
@@ -92,7 +95,9 @@ pub(crate) fn run(selection: &Selection, options: &Options) -> Result<()> {
 /// The scenarios at the head of the queue that can follow one another on one cluster.
 fn chain(queue: &VecDeque<Scenario>) -> Vec<String> {
     let pairs = queue.iter().zip(queue.iter().skip(1));
-    let followers = pairs.take_while(|(last, next)| last.tidy && last.spec == next.spec).count();
+    let followers = pairs
+        .take_while(|(last, next)| last.tidy && last.spec == next.spec && !next.has_control)
+        .count();
     queue.iter().take(1 + followers).map(|scenario| scenario.name.to_owned()).collect()
 }
 
@@ -101,18 +106,24 @@ pub(crate) fn run_chain(sandbox: &Sandbox, names: &[String]) -> Result<()> {
     let all = scenarios::all();
     let find = |name| all.iter().find(|s| s.name == name).context("no such scenario");
     let chain = names.iter().map(find).collect::<Result<Vec<_>>>()?;
-    let spec = chain.first().context("no scenario to run")?.spec;
-    println!("starting {spec}");
-    Cluster::with(sandbox, spec, |cluster| {
-        for (index, scenario) in chain.into_iter().enumerate() {
-            if index > 0 && spec.start == Start::SelfHosted {
+    let first = chain.first().context("no scenario to run")?;
+    let run = |scenario: &Scenario, work: &dyn Fn() -> Result<()>| {
+        println!("running {}", scenario.name);
+        let start = Instant::now();
+        work()?;
+        println!("ok {} ({:.0?})", scenario.name, start.elapsed());
+        sandbox.report(scenario.name)
+    };
+    if first.has_control {
+        return run(first, &|| Cluster::beside_control(sandbox, first.spec, first.run));
+    }
+    println!("starting {}", first.spec);
+    Cluster::with(sandbox, first.spec, |cluster| {
+        for (index, scenario) in chain.iter().enumerate() {
+            if index > 0 && cluster.is_self_hosted() {
                 cluster.reset_back_offs()?;
             }
-            println!("running {}", scenario.name);
-            let start = Instant::now();
-            (scenario.run)(cluster)?;
-            println!("ok {} ({:.0?})", scenario.name, start.elapsed());
-            sandbox.report(scenario.name)?;
+            run(scenario, &|| (scenario.run)(cluster))?;
         }
         Ok(())
     })

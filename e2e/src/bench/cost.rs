@@ -9,7 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::Sample;
-use crate::cluster::{APISERVER, CHECKPOINTER, Cluster, Role};
+use crate::cluster::{APISERVER, CHECKPOINTER, Cluster, Container, Role};
 use crate::scenarios::sample;
 use crate::shell::{self, Run};
 use crate::wait;
@@ -65,13 +65,14 @@ fn admin_credential(cluster: &Cluster) -> Result<Vec<u8>> {
 }
 
 pub(super) fn at_rest(cluster: &Cluster, case: &str) -> Result<Vec<Sample>> {
-    let leader = cluster.node().running(CHECKPOINTER, Role::Parent)?.process;
-    let standby = cluster.node().running(CHECKPOINTER, Role::Checkpoint)?.process;
-    let both = |count: fn(&Path) -> Result<f64>| anyhow::Ok(count(&leader)? + count(&standby)?);
+    let leader = cluster.node().running(CHECKPOINTER, Role::Parent)?;
+    let standby = cluster.node().running(CHECKPOINTER, Role::Checkpoint)?;
+    let both =
+        |count: fn(&Container) -> Result<f64>| anyhow::Ok(count(&leader)? + count(&standby)?);
     sleep(CALM);
     let (cpu, written) = (both(cpu_nanoseconds)?, both(bytes_written)?);
     sleep(Duration::from_mins(1));
-    let resident = |process: &Path| anyhow::Ok(field(&process.join("status"), "VmRSS:")? / 1024.0);
+    let resident = |copy| anyhow::Ok(total(copy, "status", "VmRSS:")? / 1024.0);
     Ok(vec![
         Sample::new(format!("Memory {case}, leading copy, MiB"), resident(&leader)?),
         Sample::new(format!("Memory {case}, waiting copy, MiB"), resident(&standby)?),
@@ -115,14 +116,18 @@ fn workload(number: usize) -> [Value; 4] {
 }
 
 /// The cgroup also counts threads that have ended, which the process's own fine clocks do not.
-fn cpu_nanoseconds(process: &Path) -> Result<f64> {
-    let cgroups = process.join("root/sys/fs/cgroup");
+fn cpu_nanoseconds(copy: &Container) -> Result<f64> {
+    let cgroups = copy.process.join("root/sys/fs/cgroup");
     let v1 = field(&cgroups.join("cpuacct/cpuacct.usage"), "");
     v1.or_else(|_| Ok(field(&cgroups.join("cpu.stat"), "usage_usec")? * 1e3))
 }
 
-fn bytes_written(process: &Path) -> Result<f64> {
-    field(&process.join("io"), "write_bytes:")
+fn bytes_written(copy: &Container) -> Result<f64> {
+    total(copy, "io", "write_bytes:")
+}
+
+fn total(copy: &Container, file: &str, label: &str) -> Result<f64> {
+    copy.processes().iter().map(|process| field(&process.join(file), label)).sum()
 }
 
 /// The number after this label in one of the kernel's files.

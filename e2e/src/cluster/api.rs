@@ -60,6 +60,21 @@ impl Cluster {
         self.kubectl_command(apply).feed(&list.to_string()).map(drop)
     }
 
+    /// An object as it would be kept in Git, to be applied again.
+    pub(crate) fn definition(&self, object: &str) -> Result<Value> {
+        let Value::Object(mut fields) = self.get(object)? else { anyhow::bail!("no {object}") };
+        fields.remove("status");
+        let mut definition = Value::from(fields);
+        let metadata = definition["metadata"].take();
+        definition["metadata"] = json!({"name": metadata["name"], "labels": metadata["labels"]});
+        Ok(definition)
+    }
+
+    /// Repeats a kubectl command until the API takes it.
+    pub(crate) fn insist(&self, words: &str) -> Result<()> {
+        wait::until(&format!("kubectl {words}"), || self.kubectl(words)).map(drop)
+    }
+
     /// Reads an object, changes it and writes it back, again if someone else wrote in between.
     pub(crate) fn edit(&self, object: &str, change: impl Fn(&mut Value)) -> Result<()> {
         wait::until(&format!("{object} is edited"), || {

@@ -27,6 +27,8 @@ impl Pace {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Status {
     pub(crate) safe_to_reboot: bool,
+    pub(crate) reasons: Vec<Fault>,
+    pub(crate) warnings: Vec<Fault>,
     pub(crate) workloads: Vec<Workload>,
 }
 
@@ -78,7 +80,10 @@ impl Cluster {
 
     /// The install manifest's DaemonSet, with flags for the cluster's pace.
     pub(crate) fn checkpointer_daemon_set(&self) -> Result<Value> {
-        let mut daemon_set: Value = serde_saphyr::from_str(MANIFEST)?;
+        Ok(self.at_pace(serde_saphyr::from_str(MANIFEST)?))
+    }
+
+    pub(crate) fn at_pace(&self, mut daemon_set: Value) -> Value {
         if self.spec.pace == Pace::Brisk {
             let container = &mut daemon_set["spec"]["template"]["spec"]["containers"][0];
             for flag in BRISK_FLAGS {
@@ -87,7 +92,7 @@ impl Cluster {
             let timeout = self.handover_timeout().as_secs();
             api::set_flag(container, &format!("--handover-timeout={timeout}s"));
         }
-        Ok(daemon_set)
+        daemon_set
     }
 
     pub(crate) fn install_checkpointer(&self) -> Result<()> {
@@ -116,6 +121,11 @@ impl Cluster {
             node.wait_until_manifests_rest(self.pace().grace_period())?;
         }
         wait::quietly("it is still settled", || self.nodes.iter().try_for_each(Node::settled))
+    }
+
+    /// For steps that the static control makes too.
+    pub(crate) fn wait_until_recovered(&self) -> Result<()> {
+        if self.is_self_hosted() { self.wait_until_settled() } else { self.wait_for_api() }
     }
 
     /// Waits until the API is ready, and [`Node::settled`] holds on every node.
@@ -157,6 +167,15 @@ impl Node {
             let workload = self.workload(name)?;
             ensure!(test(&workload), "{workload:?}");
             Ok(workload)
+        })
+    }
+
+    /// Waits until status gives this reason why the node is not safe.
+    pub(crate) fn wait_until_unsafe(&self, reason: &str) -> Result<()> {
+        wait::until(&format!("status says {reason}"), || {
+            let status = self.status()?;
+            ensure!(status.reasons.iter().any(|fault| fault.reason == reason), "{status:?}");
+            Ok(())
         })
     }
 

@@ -44,6 +44,14 @@ impl Container {
         shell::read(self.process.join(format!("root{path}")))
     }
 
+    /// The folders of its first process and of that one's children.
+    pub(crate) fn processes(&self) -> Vec<PathBuf> {
+        let pid = shell::file_name(&self.process);
+        let children = shell::read(self.process.join(format!("task/{pid}/children")));
+        let pids = children.iter().flat_map(|pids| pids.split_whitespace());
+        [pid.as_str()].into_iter().chain(pids).map(|pid| self.process.with_file_name(pid)).collect()
+    }
+
     pub(crate) fn has_flag(&self, flag: &str) -> bool {
         self.command.iter().any(|word| word == flag)
     }
@@ -137,12 +145,22 @@ impl Node {
     /// Makes a container hang: it keeps its ports, and answers nothing.
     pub(crate) fn freeze(&self, container: &Container) -> Result<()> {
         wait::note(format!("{container:?} hangs"));
-        self.sh(&format!("kill -STOP {}", shell::file_name(&container.process))).map(drop)
+        self.signal("STOP", &container.processes())
+    }
+
+    pub(crate) fn thaw(&self, container: &Container) -> Result<()> {
+        wait::note(format!("{container:?} thaws"));
+        self.signal("CONT", &container.processes())
+    }
+
+    fn signal(&self, signal: &str, processes: &[PathBuf]) -> Result<()> {
+        let pids: Vec<_> = processes.iter().map(|process| shell::file_name(process)).collect();
+        self.sh(&format!("kill -{signal} {}", pids.join(" "))).map(drop)
     }
 
     /// Ends a container as a crash would.
     pub(crate) fn kill(&self, container: &Container) -> Result<()> {
         wait::note(format!("{container:?} is killed"));
-        self.sh(&format!("kill -KILL {}", shell::file_name(&container.process))).map(drop)
+        self.signal("KILL", std::slice::from_ref(&container.process))
     }
 }

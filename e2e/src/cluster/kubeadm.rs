@@ -12,7 +12,7 @@ use crate::shell::{self, Run};
 use crate::wait;
 
 /// The file that kubeadm was given on each node.
-pub(crate) const CONFIG: &str = "/var/lib/e2e/kubeadm.yaml";
+pub(crate) const KUBEADM_CONFIG: &str = "/var/lib/e2e/kubeadm.yaml";
 /// A stacked etcd keeps its data on the disk that loses power.
 pub(crate) const ETCD_DATA: &str = "/etc/kubernetes/etcd";
 
@@ -50,10 +50,11 @@ impl Cluster {
     pub(crate) fn make_master(&self, node: &Node) -> Result<()> {
         if node.number == 1 {
             let skip = "--skip-phases preflight,addon/coredns";
-            node.kubeadm(&format!("init --config {CONFIG} --upload-certs {skip}"))?;
+            node.kubeadm(&format!("init --config {KUBEADM_CONFIG} --upload-certs {skip}"))?;
             self.write_kubeconfig()
         } else {
-            node.kubeadm(&format!("join --config {CONFIG} --skip-phases preflight")).map(drop)
+            node.kubeadm(&format!("join --config {KUBEADM_CONFIG} --skip-phases preflight"))
+                .map(drop)
         }
     }
 
@@ -72,7 +73,7 @@ impl Cluster {
         node.write(&format!("{OWN}/containerd.toml"), containerd_config())?;
         node.write(&format!("{OWN}/cni/10-e2e.conflist"), pod_network(node).to_string())?;
         let documents = self.kubeadm_config(node).into_iter().map(|it| format!("---\n{it}\n"));
-        node.write(CONFIG, documents.collect::<String>())?;
+        node.write(KUBEADM_CONFIG, documents.collect::<String>())?;
         if self.spec.pace == Pace::Brisk {
             // An apiserver drains for all of its grace period.
             let patch = json!({"spec": {"terminationGracePeriodSeconds": 3}});
@@ -160,7 +161,7 @@ impl Node {
     }
 
     pub(crate) fn kubeadm_init_phase(&self, phase: &str) -> Result<()> {
-        self.kubeadm(&format!("init phase {phase} --config {CONFIG}")).map(drop)
+        self.kubeadm(&format!("init phase {phase} --config {KUBEADM_CONFIG}")).map(drop)
     }
 }
 

@@ -6,8 +6,10 @@ mod api;
 pub(crate) mod cgroup;
 mod checkpointer;
 mod container;
+mod control;
 mod evidence;
 mod kubeadm;
+mod kubelet;
 pub(crate) mod network;
 mod node;
 mod outage;
@@ -19,11 +21,13 @@ mod snapshot;
 use std::fmt;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use anyhow::{Result, ensure};
 
-pub(crate) use self::container::Role;
-pub(crate) use self::kubeadm::ETCD_DATA;
+pub(crate) use self::container::{Container, Role};
+use self::control::Comparison;
+pub(crate) use self::kubeadm::{ETCD_DATA, KUBEADM_CONFIG};
 pub(crate) use self::node::{Node, Service};
 use self::servers::Server;
 use crate::image::Image;
@@ -106,6 +110,7 @@ pub(crate) struct Cluster {
     nodes: Vec<Node>,
     etcd: Server,
     load_balancer: Server,
+    comparison: Mutex<Comparison>,
 }
 
 impl Cluster {
@@ -124,6 +129,7 @@ impl Cluster {
             nodes: (1..=spec.masters).map(|number| Node::new(number, sandbox)).collect(),
             etcd: Server::default(),
             load_balancer: Server::default(),
+            comparison: Mutex::default(),
         };
         let result = cluster.keeping_pod_logs(|| cluster.prepare().and_then(|()| work(&cluster)));
         if result.is_err() || sandbox.options.keep_logs {
@@ -133,6 +139,10 @@ impl Cluster {
         cluster.shut_down()?;
         cmd!("umount", "--recursive", sandbox.memory()).run()?;
         Ok(value)
+    }
+
+    pub(crate) fn is_self_hosted(&self) -> bool {
+        self.spec.start == Start::SelfHosted
     }
 
     /// The first master.
@@ -195,41 +205,5 @@ impl Cluster {
         }
         self.load_balancer.stop()?;
         self.etcd.stop()
-    }
-
-    /// Waits until the controller manager and the scheduler do their work: a new pod gets a node.
-    pub(crate) fn wait_until_pods_are_scheduled(&self) -> Result<()> {
-        let canary = serde_json::json!({
-            "apiVersion": "apps/v1",
-            "kind": "ReplicaSet",
-            "metadata": {"generateName": "canary-"},
-            "spec": {
-                "selector": {"matchLabels": {"app": "canary"}},
-                "template": {
-                    "metadata": {"labels": {"app": "canary"}},
-                    "spec": {
-                        "terminationGracePeriodSeconds": 0,
-                        "tolerations": [{"operator": "Exists"}],
-                        "containers": [{"name": "canary", "image": crate::image::BUSYBOX}],
-                    },
-                },
-            },
-        });
-        let name = wait::quietly("a ReplicaSet is accepted", || {
-            self.kubectl_command("create -o jsonpath={.metadata.name} -f -")
-                .feed(&canary.to_string())
-        })?;
-        wait::until("a new pod is created and scheduled", || {
-            let pods = self.list("pods -l app=canary")?;
-            let mut ours =
-                pods.iter().filter(|pod| pod["metadata"]["ownerReferences"][0]["name"] == name);
-            let pod = ours.next().ok_or_else(|| anyhow::anyhow!("no pod was created"))?;
-            ensure!(pod["spec"]["nodeName"].is_string(), "the pod has no node");
-            Ok(())
-        })?;
-        wait::quietly("the ReplicaSet is deleted", || {
-            self.kubectl(&format!("delete replicaset/{name} --wait=false --ignore-not-found"))
-        })?;
-        Ok(())
     }
 }

@@ -58,6 +58,12 @@ impl Node {
         if self.moved.load(Ordering::Relaxed) { spare } else { usual }
     }
 
+    /// One that nothing has, and that the apiserver's certificate covers.
+    pub(crate) fn spare_address(&self) -> String {
+        let [_, spare] = network::addresses(self.number);
+        spare
+    }
+
     /// Gives the node another address at its next boot, which its certificate already covers. It is
     /// replaced in the files that kubeadm wrote, as an operator would do.
     pub(crate) fn move_to_spare_address(&self) -> Result<()> {
@@ -214,6 +220,10 @@ impl Node {
         fs::copy(archive, self.path(&inside))?;
         wait::quietly("containerd listens", || self.sh("test -S /run/containerd/containerd.sock"))?;
         self.sh(&format!("ctr images import {inside}; rm {inside}")).map(drop)
+    }
+
+    pub(crate) fn has_image(&self, name: &str) -> Result<bool> {
+        Ok(self.sh("ctr --connect-timeout 1s images list --quiet")?.lines().any(|row| row == name))
     }
 
     /// Removes an image by all its names, as the kubelet's garbage collection does.

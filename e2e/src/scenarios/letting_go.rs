@@ -4,17 +4,15 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use serde_json::json;
 
 use super::rescue::Section;
 use super::{Scenario, pivot, sample};
 use crate::cluster::{
     APISERVER, CHECKPOINTER, CONTROLLER_MANAGER, Cluster, ETCD_DATA, Node, ROLE_LABEL, Role,
-    SCHEDULER, STORE, Service, Start, WITH_LEASES,
+    SCHEDULER, STORE, Start, WITH_LEASES,
 };
 use crate::install::CONTROL_PLANE;
-use crate::shell::{self, Run};
-use crate::wait;
+use crate::{shell, wait};
 
 const AGENT: &str = "agent";
 const WORKLOADS: [&str; 5] = [APISERVER, SCHEDULER, CONTROLLER_MANAGER, CHECKPOINTER, AGENT];
@@ -116,12 +114,12 @@ fn master_demoted(cluster: &Cluster) -> Result<()> {
     let api = cluster.watch_any_apiserver();
 
     wait::note("a master whose kubelet uses the load balancer is left with nothing");
-    point_kubelet_at(third, &cluster.address())?;
+    third.point_kubelet_at(&cluster.address())?;
     demote(cluster, third)?;
     wait_until_empty(third)?;
 
     wait::note("one whose kubelet uses its own apiserver keeps that, for as long as it does");
-    point_kubelet_at(second, &second.address())?;
+    second.point_kubelet_at(&second.address())?;
     demote(cluster, second)?;
     let apiserver =
         wait::until("its checkpoint runs", || second.running(APISERVER, Role::Checkpoint))?;
@@ -135,7 +133,7 @@ fn master_demoted(cluster: &Cluster) -> Result<()> {
     })?;
     wait_until_still_needed(second, &[APISERVER], NO_OTHER_APISERVER)?;
     ensure!(second.only(APISERVER, Role::Checkpoint)?.id == apiserver.id, "it was stopped");
-    point_kubelet_at(second, &cluster.address())?;
+    second.point_kubelet_at(&cluster.address())?;
     wait_until_empty(second)?;
 
     wait::until("the last master is settled", || first.settled())?;
@@ -162,23 +160,8 @@ fn forget(cluster: &Cluster) -> Result<()> {
     cluster.wait_until_pods_are_scheduled()
 }
 
-/// An ordinary workload that only masters run.
 fn add_agent(cluster: &Cluster) -> Result<()> {
-    let (mut pod, labels) = (sample::pod(AGENT), json!({"app": AGENT}));
-    pod["metadata"]["labels"] = labels.clone();
-    pod["spec"]["nodeName"].take();
-    pod["spec"]["nodeSelector"] = json!({ROLE_LABEL: ""});
-    pod["spec"]["tolerations"] = json!([{"key": ROLE_LABEL, "operator": "Exists"}]);
-    let template = json!({"metadata": pod["metadata"], "spec": pod["spec"]});
-    let daemon_set = json!({
-        "apiVersion": "apps/v1",
-        "kind": "DaemonSet",
-        "metadata": {"name": AGENT},
-        "spec": {"selector": {"matchLabels": labels}, "template": template},
-    });
-    cluster.apply(&[sample::secret(AGENT, "value"), daemon_set])?;
-    cluster.node().wait_for(AGENT, Role::Parent)?;
-    cluster.wait_until_settled()
+    sample::create_daemon_set(cluster, AGENT, |_| {})
 }
 
 /// Longer than the wait before a checkpoint is stopped, and the wait before it is erased.
@@ -239,25 +222,15 @@ fn wait_until_empty(node: &Node) -> Result<()> {
 }
 
 fn demote(cluster: &Cluster, node: &Node) -> Result<()> {
-    let label = format!("label node/{} {ROLE_LABEL}-", node.name);
-    wait::until(&format!("{} loses its label", node.name), || cluster.kubectl(&label)).map(drop)
+    cluster.insist(&format!("label node/{} {ROLE_LABEL}-", node.name))
 }
 
 fn promote(cluster: &Cluster, node: &Node) -> Result<()> {
-    let label = format!("label node/{} {ROLE_LABEL}=", node.name);
-    wait::until(&format!("{} has its label again", node.name), || cluster.kubectl(&label))?;
+    cluster.insist(&format!("label node/{} {ROLE_LABEL}=", node.name))?;
     wait_until_it_works(cluster)
 }
 
 fn wait_until_it_works(cluster: &Cluster) -> Result<()> {
     cluster.wait_until_settled()?;
     cluster.wait_until_pods_are_scheduled()
-}
-
-fn point_kubelet_at(node: &Node, address: &str) -> Result<()> {
-    node.command("kubectl")
-        .words("--kubeconfig /etc/kubernetes/kubelet.conf config set-cluster kubernetes")
-        .arg(format!("--server=https://{address}:6443"))
-        .run()?;
-    node.restart(Service::Kubelet)
 }

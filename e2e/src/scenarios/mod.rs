@@ -1,14 +1,19 @@
 //! The scenarios. Each file tells the stories of one subject, and lists them in `scenarios()`.
 
 mod adopt;
+mod boot;
 pub(crate) mod changes;
 mod conversion;
 mod faults;
 mod harness;
+mod identity;
+mod isolation;
 mod letting_go;
+mod operations;
 mod own;
 pub(crate) mod pivot;
 pub(crate) mod recovery;
+mod release;
 mod rescue;
 mod rollouts;
 pub(crate) mod sample;
@@ -30,7 +35,12 @@ pub(crate) fn all() -> Vec<Scenario> {
         own::scenarios(),
         rollouts::scenarios(),
         faults::scenarios(),
+        boot::scenarios(),
+        isolation::scenarios(),
+        identity::scenarios(),
         letting_go::scenarios(),
+        operations::scenarios(),
+        release::scenarios(),
         rescue::scenarios(),
         adopt::scenarios(),
         pivot::scenarios(),
@@ -43,6 +53,8 @@ pub(crate) struct Scenario {
     pub(crate) spec: Spec,
     pub(crate) suite: Suite,
     pub(crate) tidy: bool,
+    pub(crate) has_control: bool,
+    pub(crate) needs_release: bool,
     pub(crate) upgrades_to: Option<&'static str>,
     pub(crate) run: fn(&Cluster) -> Result<()>,
 }
@@ -50,7 +62,16 @@ pub(crate) struct Scenario {
 impl Scenario {
     /// Runs in CI, on one master, and leaves its cluster to no other scenario.
     fn new(name: &'static str, start: Start, run: fn(&Cluster) -> Result<()>) -> Self {
-        Self { name, spec: Spec::new(start), suite: Suite::Ci, tidy: false, upgrades_to: None, run }
+        Self {
+            name,
+            spec: Spec::new(start),
+            suite: Suite::Ci,
+            tidy: false,
+            has_control: false,
+            needs_release: false,
+            upgrades_to: None,
+            run,
+        }
     }
 
     /// Too slow for CI: `make soak` runs it.
@@ -62,6 +83,18 @@ impl Scenario {
     /// Leaves the cluster as healthy as it found it, so the next scenario need not boot its own.
     fn tidy(mut self) -> Self {
         self.tidy = true;
+        self
+    }
+
+    /// Runs on a static cluster first, for [`Cluster::compare`].
+    fn beside_control(mut self) -> Self {
+        self.has_control = true;
+        self
+    }
+
+    /// The released binary is built first.
+    fn with_release(mut self) -> Self {
+        self.needs_release = true;
         self
     }
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, OPT_IN};
+use crate::cluster::{Cluster, OPT_IN, ROLE_LABEL, Role};
 use crate::image::{BUSYBOX, IDLE};
 
 /// Where the pod finds its Secret's value.
@@ -37,4 +37,28 @@ pub(crate) fn pod(name: &str) -> Value {
 /// Creates the Secret and the pod.
 pub(super) fn create(cluster: &Cluster, name: &str, value: &str) -> Result<()> {
     cluster.apply(&[secret(name, value), pod(name)])
+}
+
+/// The same as a workload that only masters run, with a change to its pod's spec. Waits until it is proven.
+pub(super) fn create_daemon_set(
+    cluster: &Cluster,
+    name: &str,
+    change: impl FnOnce(&mut Value),
+) -> Result<()> {
+    let (mut pod, labels) = (pod(name), json!({"app": name}));
+    pod["metadata"]["labels"] = labels.clone();
+    pod["spec"]["nodeName"].take();
+    pod["spec"]["nodeSelector"] = json!({ROLE_LABEL: ""});
+    pod["spec"]["tolerations"] = json!([{"key": ROLE_LABEL, "operator": "Exists"}]);
+    change(&mut pod["spec"]);
+    let template = json!({"metadata": pod["metadata"], "spec": pod["spec"]});
+    let daemon_set = json!({
+        "apiVersion": "apps/v1",
+        "kind": "DaemonSet",
+        "metadata": {"name": name},
+        "spec": {"selector": {"matchLabels": labels}, "template": template},
+    });
+    cluster.apply(&[secret(name, "value"), daemon_set])?;
+    cluster.node().wait_for(name, Role::Parent)?;
+    cluster.wait_until_settled()
 }

@@ -3,10 +3,9 @@
 use anyhow::{Result, ensure};
 
 use super::commands::{run, wait_until_static};
-use crate::cluster::{APISERVER, Cluster};
+use crate::cluster::{APISERVER, Cluster, KUBEADM_CONFIG};
 use crate::wait;
 
-const CONFIG: &str = "--config /var/lib/e2e/kubeadm.yaml";
 const ENDPOINT: &str = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint";
 const SOCKET: &str = "unix:///run/containerd/containerd.sock";
 
@@ -20,7 +19,7 @@ pub(super) fn behaves_as_the_manual_says(cluster: &Cluster) -> Result<()> {
     };
     cluster.wait_until_pods_are_scheduled()?;
 
-    kubeadm(&format!("init phase upload-certs --upload-certs {CONFIG}"))?;
+    kubeadm(&format!("init phase upload-certs --upload-certs --config {KUBEADM_CONFIG}"))?;
     kubeadm("certs renew apiserver")?;
     let version = cluster.kubernetes_version();
     let plan = kubeadm(&format!("upgrade plan v{version} --ignore-preflight-errors=all"))?;
