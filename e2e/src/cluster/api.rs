@@ -60,13 +60,16 @@ impl Cluster {
         self.kubectl_command(apply).feed(&list.to_string()).map(drop)
     }
 
-    /// An object as it would be kept in Git, to be applied again.
+    /// An object as it would be backed up, to be applied again. An annotation has a `DaemonSet`'s
+    /// generation: counted from 1 again, it would take an old pod for one of a new template.
     pub(crate) fn definition(&self, object: &str) -> Result<Value> {
         let Value::Object(mut fields) = self.get(object)? else { anyhow::bail!("no {object}") };
         fields.remove("status");
         let mut definition = Value::from(fields);
         let metadata = definition["metadata"].take();
-        definition["metadata"] = json!({"name": metadata["name"], "labels": metadata["labels"]});
+        for field in ["name", "labels", "annotations"] {
+            definition["metadata"][field] = metadata[field].clone();
+        }
         Ok(definition)
     }
 
