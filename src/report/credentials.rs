@@ -22,7 +22,7 @@ use crate::mounts::{File, Files};
 use crate::plan::Records;
 use crate::pod::{self, items, text};
 use crate::revision::{Draft, Entry, RevisionId};
-use crate::store::Store;
+use crate::store::Layout;
 use crate::workload::WorkloadId;
 
 pub(super) type Revisions = BTreeSet<(WorkloadId, RevisionId)>;
@@ -56,14 +56,14 @@ pub(super) fn revisions_at_boot(records: &Records) -> Revisions {
 
 impl Credentials {
     /// With no `kubelet` kubeconfig, reads the first of the usual ones.
-    pub(crate) fn read(store: &Store, records: &Records, kubelet: Option<&Path>) -> Self {
+    pub(crate) fn read(layout: &Layout, records: &Records, kubelet: Option<&Path>) -> Self {
         let mut credentials = Self::default();
         let usual = || KUBELET_FILES.into_iter().map(Path::new).find(|path| path.exists());
         let kubelet = kubelet.or_else(usual).map(Path::to_owned);
         credentials.follow(Files::Host, kubelet.into_iter().collect(), None);
         for (id, revision) in revisions_at_boot(records) {
             // The verdict has a reason of its own for damage.
-            if let Ok(draft) = store.read_draft(&id, &revision) {
+            if let Ok(draft) = layout.read_draft(&id, &revision) {
                 credentials.inspect(&revision, &draft);
             }
         }

@@ -4,6 +4,7 @@
 
 mod board;
 mod credentials;
+mod credentials_reader;
 mod events;
 pub(crate) mod images;
 mod log;
@@ -27,7 +28,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use self::board::{Board, Lead, Phase};
 pub(crate) use self::credentials::Credentials;
-use self::credentials::{Revisions, revisions_at_boot};
+use self::credentials_reader::CredentialsReader;
 use self::events::Events;
 pub(crate) use self::log::start_logging;
 use self::node::Publisher;
@@ -42,8 +43,6 @@ use crate::store::Store;
 use crate::task::Task;
 use crate::workload::WorkloadId;
 
-/// Files on the host are renewed with no word to us.
-const REREAD_CREDENTIALS: Duration = Duration::from_mins(1);
 const LAST_EVENTS_DEADLINE: Duration = Duration::from_secs(3);
 
 /// What one pass of the leader saw and did.
@@ -67,8 +66,7 @@ pub(crate) struct Reporter {
     events: Events,
     /// Only while this copy leads.
     publisher: Option<Publisher>,
-    /// With when they were read, and from which revisions.
-    credentials: (Credentials, Option<(Instant, Revisions)>),
+    credentials: CredentialsReader,
     board: Rc<RefCell<Board>>,
     _server: Option<Task>,
 }
@@ -81,7 +79,7 @@ impl Reporter {
             log: log::Log::default(),
             events: Events::start(&config.node_name),
             publisher: None,
-            credentials: Default::default(),
+            credentials: CredentialsReader::default(),
             _server: listen.map(|address| Task::spawn(server::serve(address, board.clone()))),
             board,
         }
@@ -122,22 +120,13 @@ impl Reporter {
     }
 
     fn status(&mut self, pass: &Pass<'_>) -> NodeStatus {
-        let (credentials, read) = &mut self.credentials;
-        let revisions = revisions_at_boot(pass.records);
-        let is_fresh = |(at, from): &(Instant, Revisions)| {
-            at.elapsed() < REREAD_CREDENTIALS && *from == revisions
-        };
-        if !read.as_ref().is_some_and(is_fresh) {
-            *credentials = Credentials::read(pass.store, pass.records, None);
-            *read = Some((Instant::now(), revisions));
-        }
         let facts = Facts {
             records: pass.records,
             disk: pass.store.on_disk(),
             runtime: pass.runtime,
             images: pass.images,
             holds: pass.holds,
-            credentials,
+            credentials: self.credentials.latest(pass.store.layout(), pass.records),
             write_fault: pass.faults.values().next(),
             has_daemon: true,
             now: Timestamp::now(),

@@ -9,7 +9,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::sealed::unseal;
-use super::{Disk, Layout, Store};
+use super::{Disk, HostDisk, Layout, Store};
 use crate::plan::{Record, StoredRevision};
 use crate::revision::{Draft, RevisionId, Snapshot};
 use crate::shape::Shape;
@@ -43,6 +43,13 @@ impl dyn Disk + '_ {
             contents.extend(read.with_context(|| format!("{} is damaged", path.display()))?);
         }
         Ok(Draft { snapshot, contents })
+    }
+}
+
+impl Layout {
+    /// As [`Store::read_draft`], for another thread than the store's.
+    pub(crate) fn read_draft(&self, id: &WorkloadId, revision: &RevisionId) -> Result<Draft> {
+        <dyn Disk>::read_draft(&HostDisk::new(self), &self.revision(id, revision), revision)
     }
 }
 

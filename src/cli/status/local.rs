@@ -48,7 +48,7 @@ pub(super) async fn look(node: &NodeArgs, kubelet: Option<&Path>) -> Result<Node
         runtime: running.as_deref().map_err(String::as_str),
         images: &images,
         holds: &runtime.holds,
-        credentials: &Credentials::read(&store, records, kubelet),
+        credentials: &Credentials::read(store.layout(), records, kubelet),
         write_fault: write_fault.as_ref(),
         has_daemon,
         now: Timestamp::now(),
