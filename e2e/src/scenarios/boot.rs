@@ -16,7 +16,9 @@ pub(super) fn scenarios() -> Vec<Scenario> {
         Scenario::new("boot_sandbox_image", Start::Installed, sandbox_image).tidy(),
         Scenario::new("boot_floating_address", Start::Installed, floating_address).soak(),
         Scenario::new("boot_image_collection", Start::Installed, image_collection).soak(),
-        Scenario::new("boot_external_cloud", Start::SelfHosted, external_cloud).beside_control(),
+        Scenario::new("boot_external_cloud", Start::SelfHosted, external_cloud)
+            .beside_control()
+            .soak(),
     ]
 }
 

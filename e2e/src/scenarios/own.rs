@@ -13,7 +13,9 @@ const UNINSTALL: &str = "delete daemonset/pod-checkpointer";
 pub(super) fn scenarios() -> Vec<Scenario> {
     vec![
         Scenario::new("uninstall_leaves_nothing", Start::Installed, uninstall),
-        Scenario::new("uninstall_holds_back", Start::SelfHosted, uninstall_holds_back).tidy(),
+        Scenario::new("uninstall_holds_back", Start::SelfHosted, uninstall_holds_back)
+            .tidy()
+            .soak(),
         Scenario::new("checkpointer_rollouts", Start::SelfHosted, rollouts).tidy(),
     ]
 }

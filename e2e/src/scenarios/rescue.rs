@@ -15,7 +15,9 @@ const RUNBOOK: &str = include_str!("../../../docs/runbook.md");
 pub(super) fn scenarios() -> Vec<Scenario> {
     vec![
         Scenario::new("rescue_export_and_purge", Start::Installed, export_and_purge),
-        Scenario::new("runbook_expired_certificate", Start::SelfHosted, expired_certificate).tidy(),
+        Scenario::new("runbook_expired_certificate", Start::SelfHosted, expired_certificate)
+            .tidy()
+            .soak(),
         Scenario::new("runbook_etcd_restore", Start::SelfHosted, etcd_restore)
             .external_etcd()
             .tidy()
