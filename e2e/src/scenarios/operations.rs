@@ -55,7 +55,7 @@ fn label(cluster: &Cluster) -> Result<()> {
 }
 
 fn taint(cluster: &Cluster) -> Result<()> {
-    let taint = "taint node/n1 maintenance=true:NoExecute";
+    let taint = "taint node n1 maintenance=true:NoExecute";
     endure_commands(cluster, taint, &format!("{taint}-"))
 }
 
