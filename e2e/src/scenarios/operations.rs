@@ -145,6 +145,7 @@ fn older_etcd(cluster: &Cluster) -> Result<()> {
     let (data, backup) = (node.path(ETCD_DATA), node.path("/etc/kubernetes/etcd-backup"));
     node.power_off()?;
     cmd!("cp", "--archive", data, backup).run()?;
+    node.sync()?;
     node.power_on()?;
     cluster.wait_until_recovered()?;
     if cluster.is_self_hosted() {
