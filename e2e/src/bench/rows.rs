@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::{Sample, cost};
 use crate::cluster::{Cluster, Start};
 use crate::image;
-use crate::scenarios::{changes, pivot, recovery};
+use crate::scenarios::{busy, changes, pivot, recovery};
 
 pub(super) const POWER_ON_STATIC: &str = "Power-on to a ready API with static pods, s";
 pub(super) const POWER_ON: &str = "Power-on to a ready API, s";
@@ -42,6 +42,14 @@ pub(super) const ROWS: &[Row] = &[
     }),
     self_hosted("rollout_good", |c| {
         Ok(vec![away("a good rollout", changes::good_flag(c, "--v=1")?)])
+    }),
+    self_hosted("rollout_busy_ignored", |c| {
+        let time = busy::while_ignored(c, || changes::good_flag(c, "--v=1"))?;
+        Ok(vec![away("a good rollout beside a busy workload that is not checkpointed", time)])
+    }),
+    self_hosted("rollout_busy_saved", |c| {
+        let time = busy::while_saved(c, || changes::good_flag(c, "--v=1"))?;
+        Ok(vec![away("a good rollout beside a busy workload that is checkpointed", time)])
     }),
     self_hosted("rollout_shared_port", |c| {
         Ok(vec![away("a good rollout on a shared port", changes::good_flag_on_shared_port(c)?)])

@@ -1,13 +1,8 @@
 //! One frozen copy, one busy workload or one full node stops nothing else.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
-use std::time::Duration;
-
 use anyhow::{Result, ensure};
-use serde_json::{Map, json};
 
-use super::{Scenario, changes, sample};
+use super::{Scenario, busy, changes, sample};
 use crate::cluster::{APISERVER, CHECKPOINTER, Cluster, Role, Service, Start};
 use crate::wait;
 
@@ -29,33 +24,8 @@ fn frozen_leader(cluster: &Cluster) -> Result<()> {
     cluster.wait_until_at_rest()
 }
 
-/// Its name comes first, and its ConfigMap of 5,000 keys is edited every second.
 fn busy_workload(cluster: &Cluster) -> Result<()> {
-    const NAME: &str = "aaa";
-    let data: Map<_, _> =
-        (0..5000).map(|key| (format!("key-{key}"), json!(key.to_string()))).collect();
-    let metadata = json!({"name": NAME});
-    cluster.apply(&[
-        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}),
-    ])?;
-    sample::create_daemon_set(cluster, NAME, |spec| {
-        spec["volumes"] = json!([{"name": "secret", "configMap": metadata}]);
-    })?;
-    let (first, is_over) = (cluster.node().workload(NAME)?.assigned, AtomicBool::new(false));
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            for round in (0_u32..).take_while(|_| !is_over.load(Ordering::Relaxed)) {
-                let patch = json!({"data": {"round": round.to_string()}});
-                let _api_may_be_away =
-                    cluster.kubectl(&format!("patch configmap/{NAME} -p {patch}"));
-                thread::sleep(Duration::from_secs(1));
-            }
-        });
-        let saved = cluster.node().wait_for_status(NAME, "is saved anew", |w| w.assigned != first);
-        let proven = saved.and_then(|_| proves_a_flag(cluster, "--event-ttl=58m"));
-        is_over.store(true, Ordering::Relaxed);
-        proven
-    })
+    busy::while_saved(cluster, || proves_a_flag(cluster, "--event-ttl=58m"))
 }
 
 fn proves_a_flag(cluster: &Cluster, flag: &str) -> Result<()> {

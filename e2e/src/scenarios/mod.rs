@@ -2,6 +2,7 @@
 
 mod adopt;
 mod boot;
+pub(crate) mod busy;
 pub(crate) mod changes;
 mod conversion;
 mod faults;
