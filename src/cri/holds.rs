@@ -55,6 +55,10 @@ impl Client {
             namespace: pod.namespace.clone(),
             attempt: 0,
         };
+        // With a container, the kubelet deletes all that matches `<its log's path>*`. The runtime
+        // gives it an empty path unless both parts are set, and then `/bin` is the first to go.
+        let log_directory = format!("/var/log/pods/{}_{}_{}", pod.namespace, pod.name, pod.uid);
+        let log_path = format!("{name}.log");
         self.create(messages::CreateContainer {
             sandbox_id: pod.sandbox.clone(),
             config: messages::ContainerConfig {
@@ -63,8 +67,9 @@ impl Client {
                 command: vec![PROGRAM.to_owned(), "--version".to_owned()],
                 mounts: vec![mount],
                 labels,
+                log_path,
             },
-            sandbox_config: messages::SandboxConfig { metadata },
+            sandbox_config: messages::SandboxConfig { metadata, log_directory },
         })
         .await
     }

@@ -145,6 +145,8 @@ pub(super) struct ContainerConfig {
     pub(super) mounts: Vec<Mount>,
     #[prost(btree_map = "string, string", tag = "9")]
     pub(super) labels: BTreeMap<String, String>,
+    #[prost(string, tag = "11")]
+    pub(super) log_path: String,
 }
 
 #[derive(Message)]
@@ -161,6 +163,8 @@ pub(super) struct Mount {
 pub(super) struct SandboxConfig {
     #[prost(message, required, tag = "1")]
     pub(super) metadata: SandboxMetadata,
+    #[prost(string, tag = "3")]
+    pub(super) log_directory: String,
 }
 
 #[derive(Message)]

@@ -129,6 +129,9 @@ impl Machine {
             "RuntimeService/CreateContainer" => {
                 let request = &request[5..];
                 let config = fields(request, 2).pop()?;
+                // Refused without a log, since the kubelet's removal of it would delete `/bin`.
+                let (directory, log) = (fields(fields(request, 3).pop()?, 3), fields(config, 11));
+                directory.first().zip(log.first()).filter(|(path, _)| path.starts_with(b"/"))?;
                 let labels = fields(config, 9).into_iter().flat_map(|label| bytes(8, label));
                 let place = [bytes(1, "hold"), bytes(2, fields(request, 1).pop()?)];
                 let metadata = bytes(3, fields(config, 1).pop()?);

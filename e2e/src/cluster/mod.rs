@@ -131,7 +131,11 @@ impl Cluster {
             load_balancer: Server::default(),
             comparison: Mutex::default(),
         };
-        let result = cluster.keeping_pod_logs(|| cluster.prepare().and_then(|()| work(&cluster)));
+        let result = cluster.keeping_pod_logs(|| {
+            cluster.prepare()?;
+            let value = work(&cluster)?;
+            cluster.nodes.iter().try_for_each(Node::has_its_root).map(|()| value)
+        });
         if result.is_err() || sandbox.options.keep_logs {
             cluster.collect_evidence();
         }

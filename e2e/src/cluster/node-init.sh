@@ -53,6 +53,12 @@ touch /run/kmsg
 mount --bind /run/kmsg /dev/kmsg
 mount --make-rshared /
 
+# systemd starts the services in /, which here is the machine's. The harness checks this folder instead.
+if [ ! -e $own/root ]; then
+  install -D /dev/null $own/root/bin
+fi
+cd $own/root
+
 supervise() {
   while true; do
     if [ ! -e "$own/$1.stopped" ]; then

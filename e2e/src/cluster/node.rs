@@ -222,6 +222,13 @@ impl Node {
         self.sh(&format!("ctr images import {inside}; rm {inside}")).map(drop)
     }
 
+    /// The kubelet can be made to delete files in its working folder, which on a real node is `/`.
+    pub(crate) fn has_its_root(&self) -> Result<()> {
+        let is_whole = self.path(&format!("{OWN}/root/bin")).exists();
+        ensure!(is_whole, "the kubelet of {} would have deleted /bin", self.name);
+        Ok(())
+    }
+
     pub(crate) fn has_image(&self, name: &str) -> Result<bool> {
         Ok(self.sh("ctr --connect-timeout 1s images list --quiet")?.lines().any(|row| row == name))
     }

@@ -16,6 +16,7 @@ pub(super) fn scenarios() -> Vec<Scenario> {
         Scenario::new("boot_sandbox_image", Start::Installed, sandbox_image).tidy(),
         Scenario::new("boot_floating_address", Start::Installed, floating_address).soak(),
         Scenario::new("boot_image_collection", Start::Installed, image_collection).soak(),
+        Scenario::new("boot_holds_move", Start::Installed, holds_move).soak(),
         Scenario::new("boot_external_cloud", Start::SelfHosted, external_cloud)
             .beside_control()
             .soak(),
@@ -92,6 +93,25 @@ fn image_collection(cluster: &Cluster) -> Result<()> {
     cluster.kubectl(&format!("delete daemonset/{CHECKPOINTER}"))?;
     node.wait_for_none(CHECKPOINTER)?;
     collect(node, &second)
+}
+
+/// A rollout of the checkpointer replaces the pod that has the holds, and the kubelet removes those.
+fn holds_move(cluster: &Cluster) -> Result<()> {
+    let node = cluster.node();
+    let holds =
+        || node.sh(r#"ctr containers list --quiet 'labels."pod-checkpointer/holds-image"'"#);
+    wait_until_held(node)?;
+    let old = holds()?;
+    ensure!(!old.is_empty(), "no image is held");
+    cluster.kubectl(&format!("set env daemonset/{CHECKPOINTER} CHANGE=1"))?;
+    wait::until("other containers hold as many images", || {
+        let new = holds()?;
+        ensure!(!old.lines().any(|id| new.contains(id)), "the old ones are still there");
+        ensure!(new.lines().count() == old.lines().count(), "there are only {new}");
+        Ok(())
+    })?;
+    node.has_its_root()?;
+    cluster.wait_until_settled()
 }
 
 /// Each name gets an image of its own.
