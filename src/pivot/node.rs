@@ -196,13 +196,8 @@ impl Handover<'_> {
         for pod in copies.iter().filter(|pod| self.is_on_our_side(pod) && pod.ready) {
             let others = self.last_alive.iter().filter(|(uid, _)| **uid != pod.uid);
             let alone_since = others.map(|(_, at)| *at).fold(self.began, Timestamp::max);
-            for container in pod.containers.iter().filter(|c| c.created > alone_since) {
-                if let Some(exit) = container.exit().filter(|exit| exit.is_crash()) {
-                    let (name, code) = (&container.name, exit.code);
-                    let why =
-                        format!("container {name} of pod {} exited with code {code}", pod.name);
-                    return Err(Hopeless(why).into());
-                }
+            if let Some(why) = crash(pod, alone_since, &self.node.layout) {
+                return Err(Hopeless(why).into());
             }
         }
         Ok(())
@@ -223,6 +218,16 @@ impl Handover<'_> {
     }
 }
 
+/// A checkpoint that has stepped aside was told to stop, whatever its code: a controller manager's is 2.
+fn crash(pod: &RuntimePod, since: Timestamp, layout: &Layout) -> Option<String> {
+    let is_withdrawn = matches!(&pod.origin, Origin::Checkpoint { workload, revision }
+        if !layout.manifest(workload, revision).exists());
+    pod.containers.iter().filter(|c| c.created > since && !is_withdrawn).find_map(|container| {
+        let code = container.exit().filter(|exit| exit.is_crash())?.code;
+        Some(format!("container {} of pod {} exited with code {code}", container.name, pod.name))
+    })
+}
+
 /// kubeadm gives the controller manager no readiness probe, so its liveness probe stands in.
 fn probed_shape(pod: &Value) -> Shape {
     let mut by_liveness = pod.clone();
@@ -234,4 +239,41 @@ fn probed_shape(pod: &Value) -> Shape {
         container.probe = container.probe.take().or(other.probe);
     }
     shape
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::{Container, ContainerState, Exit};
+    use crate::revision::RevisionId;
+
+    #[test]
+    fn a_checkpoint_that_has_stepped_aside_has_not_crashed() {
+        let folder = tempfile::tempdir().unwrap();
+        let layout = Layout { store: folder.path().join("store"), manifests: folder.path().into() };
+        let workload = "kube-system/deployment/manager".parse().unwrap();
+        let revision = RevisionId::placeholder();
+        let (manifest, now) = (layout.manifest(&workload, &revision), Timestamp::now());
+        let container = Container {
+            id: "id".into(),
+            name: "main".into(),
+            created: now,
+            attempt: 0,
+            state: ContainerState::Exited(Exit { at: now, code: 2, out_of_memory: false }),
+        };
+        let pod = RuntimePod {
+            uid: "uid".into(),
+            name: "copy".into(),
+            namespace: "kube-system".into(),
+            origin: Origin::Checkpoint { workload, revision },
+            sandbox: "sandbox".into(),
+            ready: true,
+            created: now,
+            containers: vec![container],
+        };
+        assert_eq!(crash(&pod, Timestamp::UNIX_EPOCH, &layout), None);
+        std::fs::write(manifest, "").unwrap();
+        let why = crash(&pod, Timestamp::UNIX_EPOCH, &layout);
+        assert_eq!(why.unwrap(), "container main of pod copy exited with code 2");
+    }
 }
