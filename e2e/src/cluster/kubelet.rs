@@ -4,7 +4,6 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::{Node, Service};
-use crate::shell::Run;
 
 const FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
 const CONFIG: &str = "/var/lib/kubelet/config.yaml";
@@ -24,10 +23,9 @@ impl Node {
 
     /// Restarts it too.
     pub(crate) fn point_kubelet_at(&self, address: &str) -> Result<()> {
-        self.command("kubectl")
-            .words("--kubeconfig /etc/kubernetes/kubelet.conf config set-cluster kubernetes")
-            .arg(format!("--server=https://{address}:6443"))
-            .run()?;
+        // `kubeadm init` and `kubeadm join` name the cluster differently.
+        let server = format!("server: https://{address}:6443");
+        self.sh(&format!("sed -i 's|server: .*|{server}|' /etc/kubernetes/kubelet.conf"))?;
         self.sync()?;
         self.restart(Service::Kubelet)
     }
