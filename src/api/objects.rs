@@ -66,7 +66,10 @@ fn hold_up(status: &Value) -> Option<HoldUp> {
             "CrashLoopBackOff" => {
                 let delay =
                     pod::text(&waiting["message"]).strip_prefix("back-off ")?.split(' ').next()?;
-                Some(HoldUp::BackOff(delay.parse::<kube::core::Duration>().ok()?.into()))
+                Some(HoldUp::BackOff {
+                    delay: delay.parse::<kube::core::Duration>().ok()?.into(),
+                    attempt: container["restartCount"].as_u64()?.try_into().ok()?,
+                })
             }
             reason => Some(HoldUp::Stuck(reason.to_owned())),
         }

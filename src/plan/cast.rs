@@ -16,6 +16,7 @@ use crate::workload::{Role, WorkloadId};
 
 /// With no probe to ask, a container that has run this long serves. A bad flag ends one sooner.
 const STEADY: Duration = Duration::from_secs(2);
+const LONGEST_BACK_OFF: Duration = Duration::from_mins(5);
 
 #[derive(Default)]
 pub(super) struct Cast<'a> {
@@ -290,6 +291,16 @@ impl<'a> Copy<'a> {
 impl ParentCopy<'_> {
     pub(super) fn name(&self) -> ParentName {
         ParentName { name: self.known.name.clone(), uid: self.uid.clone() }
+    }
+
+    /// How long after its last exit the kubelet tries again. The API's word is stale when that exit
+    /// took the API away, and each exit since has doubled the time.
+    pub(super) fn back_off(&self) -> Option<Duration> {
+        let HoldUp::BackOff { delay, attempt } = self.hold_up? else { return None };
+        let containers = self.copy.pod.iter().flat_map(|pod| &pod.containers);
+        let last = containers.filter_map(|c| Some((c.exit()?.at, c.attempt))).max();
+        let unreported = last.map_or(0, |(_, last)| last.saturating_sub(*attempt));
+        Some(delay.saturating_mul(2_u32.saturating_pow(unreported)).min(LONGEST_BACK_OFF))
     }
 
     pub(super) fn is_live_and_serving(&self) -> bool {

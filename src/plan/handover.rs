@@ -57,11 +57,11 @@ impl<'a> Turn<'a> {
     }
 
     fn is_leaving_back_off(&self, parent: &ParentCopy<'a>) -> bool {
-        let Some(HoldUp::BackOff(delay)) = parent.hold_up else { return false };
+        let Some(delay) = parent.back_off() else { return false };
         let containers = parent.copy.pod.iter().flat_map(|pod| &pod.containers);
         containers.filter_map(Container::exit).any(|exit| {
             let waited = self.now.wall.duration_since(exit.at).unsigned_abs() + FORETOLD_LEAD;
-            waited.checked_sub(*delay).is_some_and(|overdue| overdue < START_IS_NEAR)
+            waited.checked_sub(delay).is_some_and(|overdue| overdue < START_IS_NEAR)
         })
     }
 
@@ -95,8 +95,8 @@ impl<'a> Turn<'a> {
         if self.is_starting(parent) {
             return Some("is starting");
         }
-        if let (Some(HoldUp::BackOff(delay)), Some(loss)) = (parent.hold_up, tries.last_loss) {
-            let is_due = self.now.instant - loss + FORETOLD_LEAD >= *delay;
+        if let (Some(delay), Some(loss)) = (parent.back_off(), tries.last_loss) {
+            let is_due = self.now.instant - loss + FORETOLD_LEAD >= delay;
             // A checkpoint that does not serve loses nothing by going early.
             let is_worth_it = tries.lost_races >= races_to_lose || self.memory.stint.struggling;
             if is_due && is_worth_it && !tries.foretold {

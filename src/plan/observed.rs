@@ -154,8 +154,8 @@ pub(crate) struct ApiPod {
 /// Why the kubelet says that a pod is not starting.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum HoldUp {
-    /// It tries again this long after the last exit.
-    BackOff(std::time::Duration),
+    /// It tries again this long after the exit of that attempt.
+    BackOff { delay: std::time::Duration, attempt: u32 },
     /// It cannot pull an image or create a container, for this reason.
     Stuck(String),
 }

@@ -184,7 +184,7 @@ impl Turn<'_> {
         self.pod_list().filter(|_| standing_in && is_late)?;
         let why = match self.cast.parent().map(|parent| parent.hold_up) {
             Some(Some(HoldUp::Stuck(reason))) => reason,
-            Some(Some(HoldUp::BackOff(_))) => "it is in back-off",
+            Some(Some(HoldUp::BackOff { .. })) => "it is in back-off",
             Some(None) => "the kubelet has not started it",
             None => "it has ended and is not replaced yet",
         };

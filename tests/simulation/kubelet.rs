@@ -259,8 +259,9 @@ impl Worker {
         }
 
         let is_restart = sandbox.main().is_some();
-        if is_restart && self.back_off > 0 {
-            self.hold_up = Some(HoldUp::BackOff(Duration::from_millis(self.back_off)));
+        if let Some(last) = sandbox.main().filter(|_| self.back_off > 0) {
+            let delay = Duration::from_millis(self.back_off);
+            self.hold_up = Some(HoldUp::BackOff { delay, attempt: last.attempt });
         }
         let delay = match (is_restart, self.back_off) {
             (false, _) => 30..150,

@@ -68,7 +68,7 @@ fn the_end_of_a_back_off_is_stepped_aside_for_after_one_loss_or_an_apiservers_se
         [(SCHEDULER, 1, "handingOver"), (APISERVER, 1, "standingIn"), (APISERVER, 2, "handingOver")]
     {
         let mut scene = Scene::standing_in(role);
-        scene.create('b', '2').hold_up = Some(HoldUp::BackOff(Duration::from_secs(10)));
+        scene.create('b', '2').hold_up = Some(ten_seconds_after(losses - 1));
         (0..losses).for_each(|_| scene.start_and_crash('b'));
         scene.wait(8);
         assert_eq!(scene.state(), "standingIn");
@@ -78,11 +78,26 @@ fn the_end_of_a_back_off_is_stepped_aside_for_after_one_loss_or_an_apiservers_se
 }
 
 #[test]
+fn a_back_off_that_the_api_reports_of_an_earlier_try_has_doubled() {
+    let mut scene = Scene::standing_in(APISERVER);
+    scene.create('b', '2').hold_up = Some(ten_seconds_after(0));
+    (0..2).for_each(|_| scene.start_and_crash('b'));
+    scene.wait(18);
+    assert_eq!(scene.state(), "standingIn");
+    scene.wait(1);
+    assert_eq!(scene.state(), "handingOver");
+}
+
+fn ten_seconds_after(attempt: u32) -> HoldUp {
+    HoldUp::BackOff { delay: Duration::from_secs(10), attempt }
+}
+
+#[test]
 fn a_checkpoint_that_hangs_frees_the_port_in_time_for_its_parents_next_try() {
     let mut scene = Scene::standing_in(SCHEDULER);
     scene.stop_being_ready();
     scene.wait(PERIOD + 1);
-    scene.create('b', '1').hold_up = Some(HoldUp::BackOff(Duration::from_secs(10)));
+    scene.create('b', '1').hold_up = Some(ten_seconds_after(0));
     scene.start_and_crash('b');
     scene.wait(9);
     let stop = scene.plan.actions.iter().find_map(|(_, action)| match action {
