@@ -31,7 +31,7 @@ pub(crate) struct Machine {
     /// Failed calls, and lists of containers. The daemon makes at least one on each pass.
     pub(crate) polls: usize,
     /// Containers that were created, as they are listed.
-    holds: Vec<Vec<u8>>,
+    pub(crate) holds: Vec<Vec<u8>>,
 }
 
 pub(crate) struct Pod {

@@ -60,6 +60,12 @@ pub(crate) fn installed() -> (Node, Daemon) {
 }
 
 #[test]
+fn an_image_is_held_by_a_container_that_has_a_log() {
+    let (node, _daemon) = installed();
+    node.wait("the runtime accepts a hold", || !node.runtime.machine().holds.is_empty());
+}
+
+#[test]
 fn the_static_copy_leads_only_while_the_other_does_not_run() {
     let (node, mut leader) = installed();
     let static_copy = start_static_copy(&node);
