@@ -220,12 +220,15 @@ impl Handover<'_> {
 
 /// A checkpoint that has stepped aside was told to stop, whatever its code: a controller manager's is 2.
 fn crash(pod: &RuntimePod, since: Timestamp, layout: &Layout) -> Option<String> {
-    let is_withdrawn = matches!(&pod.origin, Origin::Checkpoint { workload, revision }
-        if !layout.manifest(workload, revision).exists());
-    pod.containers.iter().filter(|c| c.created > since && !is_withdrawn).find_map(|container| {
-        let code = container.exit().filter(|exit| exit.is_crash())?.code;
-        Some(format!("container {} of pod {} exited with code {code}", container.name, pod.name))
-    })
+    let mut recent = pod.containers.iter().filter(|c| c.created > since);
+    let (name, code) =
+        recent.find_map(|c| Some((&c.name, c.exit().filter(|exit| exit.is_crash())?.code)))?;
+    if let Origin::Checkpoint { workload, revision } = &pod.origin
+        && !layout.manifest(workload, revision).exists()
+    {
+        return None;
+    }
+    Some(format!("container {name} of pod {} exited with code {code}", pod.name))
 }
 
 /// kubeadm gives the controller manager no readiness probe, so its liveness probe stands in.
