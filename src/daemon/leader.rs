@@ -206,6 +206,10 @@ impl<'a> Leader<'a> {
     }
 
     fn save(&mut self, pods: Option<&Pods>, decisions: &mut Vec<Decision>) {
+        // An apiserver that is starting needs the CPU, and its etcd the disk.
+        self.writers.pause(|id| {
+            pods.is_none() && self.records.get(id).is_some_and(|record| !record.role.is_essential())
+        });
         let finished = self.writers.take_finished();
         let mut workshop = Workshop {
             api: &mut self.api,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use tokio::sync::{Notify, oneshot};
@@ -12,6 +13,9 @@ use tokio::sync::{Notify, oneshot};
 use crate::store::{HostDisk, Layout, Removal, Save};
 use crate::task::Task;
 use crate::workload::WorkloadId;
+
+/// A write must end even if the API never returns.
+const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 
 pub(super) enum Write {
     Save(Box<Save>),
@@ -27,6 +31,7 @@ pub(super) struct Writers {
 }
 
 struct Writer {
+    began: Instant,
     disk: Arc<HostDisk>,
     thread: Option<JoinHandle<()>>,
     written: oneshot::Receiver<Written>,
@@ -62,8 +67,16 @@ impl Writers {
                 wake.notify_one();
             }
         });
-        self.running.insert(id.clone(), Writer { disk, thread, written, _waking: waking });
+        let writer = Writer { began: Instant::now(), disk, thread, written, _waking: waking };
+        self.running.insert(id.clone(), writer);
         Ok(())
+    }
+
+    /// Pauses the writes of these workloads, and lets all others go on.
+    pub(super) fn pause(&self, can_wait: impl Fn(&WorkloadId) -> bool) {
+        for (id, writer) in &self.running {
+            writer.disk.set_paused(can_wait(id) && writer.began.elapsed() < LONGEST_PAUSE);
+        }
     }
 
     pub(super) fn take_finished(&mut self) -> BTreeMap<WorkloadId, Written> {

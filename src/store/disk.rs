@@ -6,6 +6,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Uid, XattrFlags};
 
@@ -61,6 +62,7 @@ pub(crate) enum FoundKind {
 /// files that it may remove. Elsewhere it does, as the kubelet does in the manifest folder.
 pub(crate) struct HostDisk {
     store: PathBuf,
+    is_paused: AtomicBool,
     is_cancelled: AtomicBool,
 }
 
@@ -70,17 +72,26 @@ const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 
 impl HostDisk {
     pub(crate) fn new(layout: &Layout) -> Self {
-        Self { store: layout.store.clone(), is_cancelled: AtomicBool::new(false) }
+        Self { store: layout.store.clone(), is_paused: false.into(), is_cancelled: false.into() }
+    }
+
+    /// While it is paused, every operation waits.
+    pub(crate) fn set_paused(&self, is_paused: bool) {
+        self.is_paused.store(is_paused, Ordering::Relaxed);
     }
 
     /// Every later operation fails, which leaves the store as a kill would.
     pub(crate) fn cancel(&self) {
         self.is_cancelled.store(true, Ordering::Relaxed);
+        self.set_paused(false);
     }
 
     /// The open folder that holds `path`, the last name, and whether to follow a link there.
     fn locate<'a>(&self, path: &'a Path) -> io::Result<(OwnedFd, &'a OsStr, bool)> {
         watchdog::note_progress();
+        while self.is_paused.load(Ordering::Relaxed) {
+            std::thread::sleep(Duration::from_millis(20));
+        }
         if self.is_cancelled.load(Ordering::Relaxed) {
             return Err(rustix::io::Errno::CANCELED.into());
         }

@@ -1,5 +1,7 @@
 //! A workload whose every save takes long.
 
+use std::time::Duration;
+
 use serde_json::json;
 
 use crate::fake_api::Fault;
@@ -60,10 +62,24 @@ fn its_save_holds_up_neither_another_save_nor_a_decision() {
     edit(&node, 0);
     node.wait_for_key(BUSY, "0");
     node.api.set_fault(Some(Fault::Down));
-    node.wait("only listed revisions are left", || {
+    node.wait_for(Duration::from_mins(3), "only listed revisions are left", || {
         let listed = node.state(BUSY)["revisions"].as_array().unwrap().len();
         std::fs::read_dir(node.workload(BUSY).join("revisions")).unwrap().count() == listed
     });
+}
+
+#[test]
+fn its_save_pauses_while_the_api_is_away() {
+    let (node, _daemon) = Node::with_web();
+    add_busy_workload(&node);
+    overtakes(&node, "a write outlasts an outage", |_| {
+        node.api.set_fault(Some(Fault::Down));
+        std::thread::sleep(Duration::from_secs(12));
+        node.api.set_fault(None);
+        true
+    });
+    edit(&node, 0);
+    node.wait_for_key(BUSY, "0");
 }
 
 #[test]
@@ -78,7 +94,7 @@ fn a_copy_that_yields_in_the_middle_of_a_save_writes_no_more() {
     let lock = std::fs::File::open(node.path("lock")).unwrap();
     node.wait("it yields", || static_copy.log().contains("yielding") && lock.try_lock().is_ok());
     let before = files(&node.workload(BUSY));
-    std::thread::sleep(std::time::Duration::from_secs(2));
+    std::thread::sleep(Duration::from_secs(2));
     assert_eq!(files(&node.workload(BUSY)), before);
 
     drop((request, lock));
