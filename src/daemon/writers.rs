@@ -31,7 +31,7 @@ pub(super) struct Writers {
 }
 
 struct Writer {
-    began: Instant,
+    paused_since: Option<Instant>,
     disk: Arc<HostDisk>,
     thread: Option<JoinHandle<()>>,
     written: oneshot::Receiver<Written>,
@@ -67,15 +67,16 @@ impl Writers {
                 wake.notify_one();
             }
         });
-        let writer = Writer { began: Instant::now(), disk, thread, written, _waking: waking };
+        let writer = Writer { paused_since: None, disk, thread, written, _waking: waking };
         self.running.insert(id.clone(), writer);
         Ok(())
     }
 
     /// Pauses the writes of these workloads, and lets all others go on.
-    pub(super) fn pause(&self, can_wait: impl Fn(&WorkloadId) -> bool) {
-        for (id, writer) in &self.running {
-            writer.disk.set_paused(can_wait(id) && writer.began.elapsed() < LONGEST_PAUSE);
+    pub(super) fn pause(&mut self, can_wait: impl Fn(&WorkloadId) -> bool) {
+        for (id, Writer { paused_since, disk, .. }) in &mut self.running {
+            *paused_since = can_wait(id).then(|| paused_since.unwrap_or_else(Instant::now));
+            disk.set_paused(paused_since.is_some_and(|since| since.elapsed() < LONGEST_PAUSE));
         }
     }
 
