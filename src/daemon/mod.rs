@@ -29,7 +29,7 @@ pub(crate) use self::errand::{Errand, Sight};
 pub(crate) use self::leader::{Leader, Progress};
 pub(crate) use self::lock::LockFiles;
 pub(crate) use self::supervisor::supervise;
-use crate::plan::{Identity, Now, Settings};
+use crate::plan::{Identity, Now, Settings, held_for};
 use crate::report::Reporter;
 use crate::store::{Layout, Store};
 use crate::watchdog::Watchdog;
@@ -153,9 +153,8 @@ async fn lead(
             return Ok(Progress::Uninstalled);
         }
         let is_asked = is_static_copy && lock.is_requested();
-        asked_at = is_asked.then(|| asked_at.unwrap_or_else(Instant::now));
-        if asked_at.is_some_and(|at| !leader.is_mid_handover() || at.elapsed() >= LONGEST_DEFERRAL)
-        {
+        let asked_for = held_for(&mut asked_at, is_asked, now());
+        if is_asked && (!leader.is_mid_handover() || asked_for >= LONGEST_DEFERRAL) {
             tracing::info!("yielding to the DaemonSet's copy");
             return Ok(Progress::Leading);
         }

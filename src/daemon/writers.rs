@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use tokio::sync::{Notify, oneshot};
 
+use crate::plan::held_for;
 use crate::store::{HostDisk, Layout, Removal, Save};
 use crate::task::Task;
 use crate::workload::WorkloadId;
@@ -75,8 +76,9 @@ impl Writers {
     /// Pauses the writes of these workloads, and lets all others go on.
     pub(super) fn pause(&mut self, can_wait: impl Fn(&WorkloadId) -> bool) {
         for (id, Writer { paused_since, disk, .. }) in &mut self.running {
-            *paused_since = can_wait(id).then(|| paused_since.unwrap_or_else(Instant::now));
-            disk.set_paused(paused_since.is_some_and(|since| since.elapsed() < LONGEST_PAUSE));
+            let can_wait = can_wait(id);
+            let paused_for = held_for(paused_since, can_wait, super::now());
+            disk.set_paused(can_wait && paused_for < LONGEST_PAUSE);
         }
     }
 

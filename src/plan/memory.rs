@@ -117,7 +117,7 @@ impl Memory {
 }
 
 /// Keeps `since` at the time from which something `holds` without a break, and gives its age.
-pub(super) fn held_for(since: &mut Option<Instant>, holds: bool, now: Now) -> Duration {
+pub(crate) fn held_for(since: &mut Option<Instant>, holds: bool, now: Now) -> Duration {
     *since = holds.then(|| since.unwrap_or(now.instant));
     since.map_or(Duration::ZERO, |since| now.instant - since)
 }

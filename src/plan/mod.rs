@@ -28,7 +28,8 @@ mod works;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use self::memory::{Memory, held_for};
+use self::memory::Memory;
+pub(crate) use self::memory::held_for;
 pub(crate) use self::observed::*;
 pub(crate) use self::record::*;
 use self::rivals::Rivals;
