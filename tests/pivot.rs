@@ -13,7 +13,7 @@ use assert_cmd::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-const APISERVER: &str = include_str!("../src/pivot/tests/kube-apiserver.yaml");
+const APISERVER: &str = include_str!("../src/commands/pivot/tests/kube-apiserver.yaml");
 const DRY_RUN: &str = "pivot --dry-run --image=localhost/checkpointer:1";
 
 #[derive(Default)]

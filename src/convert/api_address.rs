@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::Converter;
 use super::NoteKind::{Rewritten, Warning};
 use super::env::{Source, Variable};
-use crate::pod::{items, text};
+use crate::model::pod::{items, text};
 
 /// Where in-cluster clients look for their credential.
 pub(crate) const SERVICE_ACCOUNT_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";

@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use super::NoteKind::{Dropped, Rewritten, Warning};
 use super::{Converter, is_dns_label, members, quantity, take};
-use crate::pod::{self, items, text};
+use crate::model::pod;
+use crate::model::pod::{items, text};
 
 /// As JSON pointers into a container.
 pub(super) const PROBES: [&str; 3] = ["/livenessProbe", "/readinessProbe", "/startupProbe"];

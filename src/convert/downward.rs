@@ -5,7 +5,8 @@ use std::fmt::Write as _;
 use serde_json::Value;
 
 use super::{Converter, members, quantity};
-use crate::pod::{self, text};
+use crate::model::pod;
+use crate::model::pod::text;
 
 pub(super) enum Answer {
     Frozen(String),

@@ -11,8 +11,8 @@ use super::expansion::{self, escape};
 use super::objects::{Purpose, Selector};
 use super::strict::is_strict_name;
 use super::{Converter, ObjectKind, set_list, take};
-use crate::keys;
-use crate::pod::{items, text};
+use crate::model::keys;
+use crate::model::pod::{items, text};
 
 /// One definition. A later one of the same name wins, and may refer to this one.
 pub(super) struct Variable {

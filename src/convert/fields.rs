@@ -4,9 +4,8 @@ use serde_json::{Map, Value, json};
 
 use super::NoteKind::{Dropped, Rewritten, Warning};
 use super::{Converter, is_dns_label, members, take};
-use crate::keys;
-use crate::pod::{self, text};
-use crate::workload::Kind;
+use crate::model::pod::text;
+use crate::model::{Kind, keys, pod};
 
 #[derive(Clone, Copy)]
 pub(super) enum Fate {

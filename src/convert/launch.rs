@@ -8,9 +8,9 @@ use super::env::{Source, Variable};
 use super::expansion::escape;
 use super::strict::is_strict_name;
 use super::{Converter, Obstacle, set_list};
-use crate::launcher::{self, Definition, Environment};
-use crate::pod::{self, items, text};
-use crate::revision::{Access, Mount, RelativePath};
+use crate::model::launcher::{Definition, Environment};
+use crate::model::pod::{items, text};
+use crate::model::{Access, Mount, RelativePath, launcher, pod};
 
 /// Inside the container.
 const BINARY: &str = "/.pod-checkpointer/launcher";

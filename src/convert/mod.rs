@@ -4,12 +4,14 @@ mod api_address;
 mod container;
 mod downward;
 mod env;
-pub(crate) mod expansion;
+mod expansion;
 mod fields;
+pub(crate) mod input;
 mod launch;
 mod objects;
 mod projection;
 mod quantity;
+mod resolve;
 mod saved_volume;
 mod strict;
 #[cfg(test)]
@@ -26,9 +28,10 @@ use serde_json::{Value, json};
 pub(crate) use self::api_address::{SERVICE_ACCOUNT_PATH, is_api_client};
 pub(crate) use self::objects::named_keys;
 pub(crate) use self::quantity::thousandths;
-use crate::pod;
-use crate::revision::{Access, Digest, Draft, Entry, RelativePath, Snapshot};
-use crate::workload::{Kind, Role, WorkloadId};
+pub(crate) use self::resolve::resolve;
+use crate::model::{
+    Access, Digest, Draft, Entry, ImageConfig, Kind, RelativePath, Role, Snapshot, WorkloadId, pod,
+};
 
 /// A Secret or a ConfigMap in the parent's namespace, or [`ObjectRef::TRUST_BUNDLES`].
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,13 +67,6 @@ pub(crate) enum Lookup<'a> {
     Found(&'a Value),
     Absent,
     Unknown,
-}
-
-/// What an image runs when the pod does not say.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct ImageConfig {
-    pub(crate) entrypoint: Vec<String>,
-    pub(crate) cmd: Vec<String>,
 }
 
 /// Everything besides the parent that a conversion reads.

@@ -7,8 +7,8 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
 
 use super::{Converter, Lookup, ObjectKind, ObjectRef, Obstacle, members};
-use crate::pod::{self, items, text};
-use crate::revision::Digest;
+use crate::model::pod::{items, text};
+use crate::model::{Digest, pod};
 
 /// Each object that a parent refers to, with the keys of it that the parent names.
 pub(crate) fn named_keys(parent: &Value) -> BTreeMap<ObjectRef, BTreeSet<&str>> {

@@ -7,8 +7,8 @@ use serde_json::Value;
 use super::downward::Answer;
 use super::objects::{Purpose, Selector};
 use super::{Converter, members};
-use crate::pod::{self, items, text};
-use crate::revision::{Access, LiveContent, TokenSpec};
+use crate::model::pod::{items, text};
+use crate::model::{Access, LiveContent, TokenSpec, pod};
 
 /// By their path in the volume.
 pub(super) type Files = BTreeMap<String, (Access, Content)>;

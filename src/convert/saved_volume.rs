@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::NoteKind::Rewritten;
 use super::projection::{Content, cleaned};
 use super::{Converter, containers_mut};
-use crate::pod::{self, items, text};
-use crate::revision::{Access, Digest, Entry, LiveContent, LiveFile, Mount, RelativePath};
+use crate::model::pod::{items, text};
+use crate::model::{Access, Digest, Entry, LiveContent, LiveFile, Mount, RelativePath, pod};
 
 /// What the ServiceAccount admission plugin calls its volume, before five random characters.
 const API_ACCESS: &str = "kube-api-access";

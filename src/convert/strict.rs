@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::NoteKind::{Dropped, Warning};
 use super::{Converter, containers_mut, is_dns_label, set_list, take};
-use crate::pod::{items, text};
+use crate::model::pod::{items, text};
 
 impl Converter<'_, '_> {
     pub(super) fn drop_gated_values(&mut self, spec: &mut Value) {

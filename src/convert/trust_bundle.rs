@@ -8,8 +8,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Converter, Lookup, ObjectRef, Obstacle};
-use crate::pod::{self, items, text};
-use crate::revision::Digest;
+use crate::model::pod::{items, text};
+use crate::model::{Digest, pod};
 
 const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
 const END: &str = "-----END CERTIFICATE-----";

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::NoteKind::Warning;
 use super::fields::Fate;
 use super::{Converter, containers_mut, is_dns_label, members, set_list};
-use crate::pod::{items, text};
+use crate::model::pod::{items, text};
 
 const NEEDS_THE_API: Fate = Fate::Refuse(
     "this storage is attached or mounted through the API; mount it on the node and use a hostPath",

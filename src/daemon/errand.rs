@@ -10,14 +10,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail};
 use futures::future::join_all;
 
-use super::probes::Probes;
 use super::{LockFiles, now};
-use crate::api::Api;
-use crate::cri::{self, Runtime};
-use crate::plan::{Identity, Observed, Planner, RuntimePod, Settings, Works};
+use crate::model::{Observed, RuntimePod, WorkloadId};
+use crate::observe::api::Api;
+use crate::observe::cri::Runtime;
+use crate::observe::{Probes, cri};
+use crate::plan::{Identity, Planner, Settings, Works};
+use crate::store::watchdog::Watchdog;
 use crate::store::{Layout, Store};
-use crate::watchdog::Watchdog;
-use crate::workload::WorkloadId;
 
 const POLL: Duration = Duration::from_millis(100);
 /// A container that cannot bind its port runs for a moment too.
@@ -145,7 +145,7 @@ impl Deputy {
         let mut records = store.records().clone();
         let observed = Observed {
             probes: &self.probes.results(),
-            address: crate::node_address::current(store.header().address),
+            address: crate::observe::address::current(store.header().address),
             ..Observed::without_api(store.on_disk(), running.as_deref().ok())
         };
         let mut plan = self.planner.plan(&mut records, observed, now());

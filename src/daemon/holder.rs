@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
-use crate::cri::{Client, Hold, Images};
-use crate::plan::{Origin, RuntimePod};
+use crate::model::{Hold, Images, Origin, RuntimePod};
+use crate::observe::cri::Client;
+use crate::observe::task::Task;
 use crate::store::Store;
-use crate::task::Task;
 
 const RETRY_AFTER: Duration = Duration::from_secs(30);
 

@@ -5,8 +5,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::Config;
-use crate::api::{Api, Pods};
-use crate::plan::{self, Identity, KubeletLimits, Reach, Records};
+use crate::model::{KubeletLimits, Reach, Records};
+use crate::observe::api::{Api, Pods};
+use crate::plan;
+use crate::plan::Identity;
 use crate::store::{Cluster, Header, Store};
 
 const VERIFY_EVERY: Duration = Duration::from_mins(10);

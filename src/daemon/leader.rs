@@ -12,18 +12,20 @@ use super::holder::Holder;
 use super::housekeeping::Housekeeping;
 use super::own_apiserver::OwnApiserver;
 use super::pods::Admission;
-use super::probes::Probes;
 use super::saver::{Saver, Workshop};
 use super::writers::{Write, Writers};
-use crate::api::{Api, Pods};
-use crate::bootkube::Adoption;
-use crate::cri::{self, Images, Runtime};
-use crate::plan::{Action, Decision, Observed, Pace, Planner, Problem, Records, RuntimePod, State};
+use crate::commands::adoption::Adoption;
+use crate::model::{
+    Action, Decision, Observed, Problem, Records, RuntimePod, State, WorkloadId, pod,
+};
+use crate::observe;
+use crate::observe::api::{Api, Pods};
+use crate::observe::cri::{ImageCache, Runtime};
+use crate::observe::task::Task;
+use crate::observe::{Probes, cri};
+use crate::plan::{Pace, Planner};
 use crate::report::{Pass, Reporter};
 use crate::store::Store;
-use crate::task::Task;
-use crate::workload::WorkloadId;
-use crate::{node_address, pod};
 
 const IMAGES_AT_REST: Duration = Duration::from_mins(1);
 const IMAGES_IN_DOUBT: Duration = Duration::from_secs(2);
@@ -40,7 +42,7 @@ pub(crate) struct Leader<'a> {
     runtime: Runtime,
     /// As of the last pass. `Err` says why the runtime did not answer.
     running: Result<Vec<RuntimePod>, String>,
-    images: Images,
+    image_cache: ImageCache,
     holder: Holder,
     probes: Probes,
     admission: Admission,
@@ -84,7 +86,7 @@ impl<'a> Leader<'a> {
             ),
             runtime: Runtime::new(client.clone()),
             running: Ok(Vec::new()),
-            images: Images::default(),
+            image_cache: ImageCache::default(),
             holder: Holder::new(client.clone(), wake.clone()),
             probes: Probes::new(client.clone(), wake.clone()),
             admission: Admission::new(namespaces),
@@ -133,9 +135,9 @@ impl<'a> Leader<'a> {
         let observed = Observed {
             disk: self.store.on_disk(),
             runtime: self.running.as_deref().ok(),
-            images: &self.images.present,
+            images: &self.image_cache.images.present,
             probes: &probes,
-            address: node_address::current(self.store.header().address),
+            address: observe::address::current(self.store.header().address),
             api: self.api.reach(),
             pods: list.as_ref(),
             node: node.as_ref(),
@@ -169,7 +171,7 @@ impl<'a> Leader<'a> {
         self.adoption.finish(&self.store, &self.records, running);
         // At boot and in a handover the runtime has more urgent work.
         if plan.pace != Pace::Near && list.is_some() {
-            self.holder.keep(&self.store, running, &self.images, &self.runtime.holds);
+            self.holder.keep(&self.store, running, &self.image_cache.images, &self.runtime.holds);
         }
         self.pace = plan.pace;
         self.api.set_doubt(plan.pace != Pace::Rest);
@@ -187,7 +189,7 @@ impl<'a> Leader<'a> {
             api: &self.api,
             has_pod_list: list.is_some(),
             runtime: self.running.as_deref().map_err(String::as_str),
-            images: &self.images,
+            images: &self.image_cache.images,
             holds: &self.runtime.holds,
         });
         self.faults = outcome.faults;
@@ -216,7 +218,7 @@ impl<'a> Leader<'a> {
             store: &mut self.store,
             writers: &mut self.writers,
             records: &mut self.records,
-            images: &self.images.configs,
+            images: &self.image_cache.images.configs,
             identity: &self.config.settings.identity,
             own_apiserver: &mut self.own_apiserver,
             decisions,
@@ -283,10 +285,10 @@ impl<'a> Leader<'a> {
                     pod::containers(&parent.json).any(runs_its_own);
             }
         }
-        let known_configs = self.images.configs.len();
+        let known_configs = self.image_cache.images.configs.len();
         let max_age = if self.pace == Pace::Rest { IMAGES_AT_REST } else { IMAGES_IN_DOUBT };
-        self.images.refresh(&self.client, wanted, max_age).await;
-        if self.images.configs.len() > known_configs {
+        self.image_cache.refresh(&self.client, wanted, max_age).await;
+        if self.image_cache.images.configs.len() > known_configs {
             self.wake.notify_one();
         }
     }

@@ -15,7 +15,7 @@ use anyhow::{Context, Result};
 
 const WATCHED: &str = "watched";
 
-/// Whoever holds any of them must run a [`crate::watchdog::Watchdog`].
+/// Whoever holds any of them must run a [`crate::store::watchdog::Watchdog`].
 pub(crate) struct LockFiles {
     lead: File,
     request: File,

@@ -8,7 +8,6 @@ mod leader;
 mod lock;
 mod own_apiserver;
 mod pods;
-mod probes;
 mod saver;
 mod supervisor;
 mod tokens;
@@ -29,11 +28,13 @@ pub(crate) use self::errand::{Errand, Sight};
 pub(crate) use self::leader::{Leader, Progress};
 pub(crate) use self::lock::LockFiles;
 pub(crate) use self::supervisor::supervise;
-use crate::plan::{Identity, Now, Settings, held_for};
+use crate::commands::adoption;
+use crate::model::Now;
+use crate::observe::cri;
+use crate::plan::{Identity, Settings, held_for};
 use crate::report::Reporter;
+use crate::store::watchdog::Watchdog;
 use crate::store::{Layout, Store};
-use crate::watchdog::Watchdog;
-use crate::{bootkube, cri};
 
 /// The static copy finishes a handover before it yields, unless that takes longer than this. After a
 /// boot it thus yields inside the apiserver's 10 s back-off, and not in the race that ends it.
@@ -77,7 +78,8 @@ async fn serve(config: &Config) -> Result<()> {
     let mut lock = LockFiles::open(&config.lock_file)?;
     check_folders(&config.layout, is_static_copy)?;
     // The static copy leaves the port to the DaemonSet's, whose readiness the kubelet asks for.
-    let mut reporter = Reporter::start(config, (!is_static_copy).then_some(config.listen));
+    let mut reporter =
+        Reporter::start(&config.node_name, (!is_static_copy).then_some(config.listen));
     if !is_static_copy {
         wait_for_runtime(config, &mut reporter).await;
     }
@@ -86,7 +88,7 @@ async fn serve(config: &Config) -> Result<()> {
         reporter.waiting();
         lock = tokio::select! {
             lock = lock.acquire(is_static_copy) => lock?,
-            never = bootkube::dislodge(&config.layout, &config.settings.identity, &config.node_name) => never,
+            never = adoption::dislodge(&config.layout, &config.settings.identity, &config.node_name) => never,
             never = unwatched::stop_if_frozen(config) => never,
         };
         if may_be_purged && is_purged(&config.layout)? {

@@ -8,12 +8,11 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::server::ParsedCertificate;
 
-use crate::mounts::Files;
-use crate::revision::{Draft, RevisionId};
-use crate::shape::component_port;
+use crate::convert;
+use crate::convert::input;
+use crate::model::{Component, Draft, RevisionId, WorkloadId, component_port, pod};
+use crate::observe::mounts::Files;
 use crate::store::Store;
-use crate::workload::{Component, WorkloadId};
-use crate::{convert, input, pod};
 
 /// Reading a revision is dear, so the answer is kept for as long as its source is the same.
 #[derive(Default)]

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::saver::{Saver, decision};
-use crate::api::{Pod, Pods};
-use crate::plan::{ApiPod, Decision, DecisionKind, Identity, Origin, PodList, Records, RuntimePod};
-use crate::pod;
-use crate::workload::WorkloadId;
+use crate::model::{
+    ApiPod, Decision, DecisionKind, Origin, PodList, Records, RuntimePod, WorkloadId, pod,
+};
+use crate::observe::api::{Pod, Pods};
+use crate::plan::Identity;
 
 /// The annotation is a privilege, so it counts only in these namespaces.
 pub(super) struct Admission {

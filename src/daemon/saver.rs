@@ -11,13 +11,15 @@ use super::address;
 use super::own_apiserver::OwnApiserver;
 use super::tokens::Tokens;
 use super::writers::{Write, Writers};
-use crate::api::{Api, Fetched, Pod};
-use crate::convert::{self, ImageConfig, Lookup, NoteKind, ObjectRef, Obstacle};
-use crate::plan::{Decision, DecisionKind, Identity, Problem, Reason, Records, Saved};
-use crate::revision::{Draft, ParentName, RevisionId};
+use crate::convert::{Lookup, NoteKind, ObjectRef, Obstacle};
+use crate::model::{
+    Decision, DecisionKind, Draft, ImageConfig, ParentName, Problem, Reason, Records, RevisionId,
+    Role, Saved, WorkloadId, pod,
+};
+use crate::observe::api::{Api, Fetched, Pod};
+use crate::plan::Identity;
 use crate::store::{self, Save, Store};
-use crate::workload::{Role, WorkloadId};
-use crate::{node_address, pod};
+use crate::{convert, observe};
 
 /// Objects and tokens come within milliseconds. A wait is worth reporting only after this long.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -225,7 +227,7 @@ impl Attempt {
         let mut json = self.parent.json.clone();
         if let Some(reported) = self.parent.address.or(address) {
             let api_host = api_server.map(|(host, _)| host);
-            let address = address::present(reported, api_host, node_address::is_local);
+            let address = address::present(reported, api_host, observe::address::is_local);
             json["status"] = serde_json::json!({"hostIP": address});
         }
         self.stage = match convert::convert(&json, &context) {

@@ -6,12 +6,10 @@ use std::time::{Duration, Instant};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use crate::api::{Api, Pod, TokenOrder};
-use crate::plan::{Problem, Reason};
-use crate::pod::{self, items, text};
-use crate::revision::{Draft, LiveContent, LiveFile, TokenSpec};
+use crate::model::pod::{items, text};
+use crate::model::{Claims, Draft, LiveContent, LiveFile, Problem, Reason, TokenSpec, pod};
+use crate::observe::api::{Api, Pod, TokenOrder};
 use crate::store::{self, Store};
-use crate::token::Claims;
 
 /// A tenth of the shortest lifetime. It also bounds renewals when the node's clock is wrong.
 const CHECK_EVERY: Duration = Duration::from_mins(1);

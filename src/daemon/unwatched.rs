@@ -9,11 +9,11 @@ use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
 use super::{Config, LockFiles};
-use crate::cri::{Client, Runtime};
-use crate::plan::{Identity, Origin, RuntimePod};
+use crate::model::{Origin, RuntimePod, WorkloadId};
+use crate::observe::cri::{Client, Runtime};
+use crate::plan::Identity;
 use crate::store::Store;
-use crate::watchdog::FROZEN_AFTER;
-use crate::workload::WorkloadId;
+use crate::store::watchdog::FROZEN_AFTER;
 
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 

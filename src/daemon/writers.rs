@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use tokio::sync::{Notify, oneshot};
 
+use crate::model::WorkloadId;
+use crate::observe::task::Task;
 use crate::plan::held_for;
 use crate::store::{HostDisk, Layout, Removal, Save};
-use crate::task::Task;
-use crate::workload::WorkloadId;
 
 /// A write must end even if the API never returns.
 const LONGEST_PAUSE: Duration = Duration::from_secs(20);

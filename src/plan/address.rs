@@ -7,8 +7,7 @@ use super::cast::Copy;
 use super::memory::held_for;
 use super::turn::Turn;
 use super::{Action, Reach};
-use crate::revision::RevisionId;
-use crate::shape::ContainerKind;
+use crate::model::{ContainerKind, RevisionId};
 
 /// The kubelet creates a container within this long of its sandbox, if it can.
 const CREATION: Duration = Duration::from_secs(5);

@@ -10,9 +10,7 @@ use super::{
     Container, ContainerState, Exit, HoldUp, Now, Observed, Origin, Parent, ParentStanding, Record,
     RuntimePod,
 };
-use crate::revision::{ParentName, RevisionId};
-use crate::shape::{ContainerKind, Shape};
-use crate::workload::{Role, WorkloadId};
+use crate::model::{ContainerKind, ParentName, RevisionId, Role, Shape, WorkloadId};
 
 /// With no probe to ask, a container that has run this long serves. A bad flag ends one sooner.
 const STEADY: Duration = Duration::from_secs(2);

@@ -2,7 +2,7 @@
 
 use super::turn::Turn;
 use super::{DecisionKind, Reach, Standing, State, StoredRevision};
-use crate::revision::RevisionId;
+use crate::model::RevisionId;
 
 const MOST_REVISIONS: usize = 5;
 

@@ -7,8 +7,7 @@ use super::memory::held_for;
 use super::trial::Crash;
 use super::turn::Turn;
 use super::{Action, Container, ContainerState, DecisionKind, HoldUp, Pace, Reach, State};
-use crate::revision::RevisionId;
-use crate::shape::ContainerKind;
+use crate::model::{ContainerKind, RevisionId};
 
 /// With a shared port, about how long a parent needs before it can use the port alone.
 const HEAD_START: Duration = Duration::from_secs(2);

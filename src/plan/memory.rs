@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::works::WorksWatch;
 use super::{Now, Problem, RuntimePod};
-use crate::revision::RevisionId;
+use crate::model::RevisionId;
 
 pub(super) struct Memory {
     /// When the state began, or its active revision.

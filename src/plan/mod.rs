@@ -6,11 +6,10 @@ mod cast;
 mod choice;
 mod experiment;
 mod handover;
+pub(crate) mod images;
 mod memory;
-mod observed;
 mod own;
 mod parents;
-mod record;
 mod registration;
 mod retiring;
 mod rivals;
@@ -22,6 +21,7 @@ mod status;
 mod tests;
 mod trial;
 mod turn;
+mod verdict;
 mod wall_clock;
 mod works;
 
@@ -30,16 +30,18 @@ use std::time::{Duration, Instant};
 
 use self::memory::Memory;
 pub(crate) use self::memory::held_for;
-pub(crate) use self::observed::*;
-pub(crate) use self::record::*;
 use self::rivals::Rivals;
 pub(crate) use self::slots::pod_slots;
 use self::turn::Turn;
+pub(crate) use self::verdict::{Facts, Verdict, is_successor};
 use self::wall_clock::WallClock;
 pub(crate) use self::works::Works;
-use crate::revision::{ParentName, RevisionId};
-use crate::shape::Probe;
-use crate::workload::{Role, WorkloadId};
+use crate::model::{
+    Action, ApiPod, Container, ContainerState, Decision, DecisionKind, Doer, Evidence, Exit,
+    Failure, ForeignManifest, HoldUp, Now, Observed, OnDisk, Origin, OurManifest, Parent,
+    ParentStanding, Pause, PodList, ProbeTarget, Problem, Reach, Reason, Record, Records, Role,
+    Run, RuntimePod, ServedBy, Standing, State, StoredRevision, WorkloadId,
+};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -84,69 +86,6 @@ pub(crate) struct Plan {
     pub(crate) pace: Pace,
     /// An erasure waits for a fresh, consistent list of pods.
     pub(crate) relist: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Action {
-    Activate(RevisionId),
-    Withdraw(RevisionId),
-    /// Only ever a withdrawn checkpoint's container, or a failed parent's.
-    Stop {
-        container: String,
-        grace: Duration,
-    },
-    /// Removes the exited containers of a parent that lost the race for its port. The kubelet backs
-    /// off only while it can see one.
-    ForgetExits {
-        pod: String,
-        /// Only those of this name: without its init containers a pod would run them again.
-        name: String,
-    },
-    /// Removes the workload's revisions and its record.
-    Erase,
-    /// Empties the store, then withdraws the checkpointer's own manifest.
-    Uninstall,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Decision {
-    pub(crate) workload: WorkloadId,
-    pub(crate) parent: ParentName,
-    pub(crate) kind: DecisionKind,
-    pub(crate) why: String,
-}
-
-impl Decision {
-    /// By the records after the plan was applied. An erasure that the disk refused is only a fault.
-    pub(crate) fn holds(&self, records: &Records) -> bool {
-        self.kind != DecisionKind::Erased || !records.contains_key(&self.workload)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum DecisionKind {
-    Saved,
-    Refused,
-    /// Saved, but something may not work in an outage; or not saved, for a slip in its annotation.
-    Warning,
-    Proven,
-    Activated,
-    HandingOver,
-    HandedOver,
-    Failed,
-    FellBack,
-    VerdictWithdrawn,
-    Stopped,
-    StoodDown,
-    Retiring,
-    Erased,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct ProbeTarget {
-    pub(crate) probe: Probe,
-    /// The sandbox that has the address, for a pod off the host's network.
-    pub(crate) sandbox: Option<String>,
 }
 
 /// How soon the next plan is due, if nothing else changes.

@@ -6,8 +6,7 @@ use super::memory::{Memory, Refresh};
 use super::turn::Node;
 use super::wall_clock::WallClock;
 use super::{ApiPod, Now, Observed, Parent, ParentStanding, Record, Run, RuntimePod};
-use crate::revision::{ParentName, RevisionId};
-use crate::workload::WorkloadId;
+use crate::model::{ParentName, RevisionId, WorkloadId};
 
 /// The kubelet refreshes a mounted Secret within about 90 s.
 const VOLUME_REFRESH: Duration = Duration::from_mins(2);

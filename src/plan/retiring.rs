@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::turn::Turn;
 use super::{Action, DecisionKind, Pace, Parent, ParentStanding, State, Works};
-use crate::workload::Kind;
+use crate::model::Kind;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Departure {

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{ApiPod, OnDisk, Record, Records, State};
-use crate::workload::{Component, WorkloadId};
+use crate::model::{Component, WorkloadId};
 
 type Port = (Component, u16);
 

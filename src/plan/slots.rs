@@ -4,7 +4,7 @@
 use std::cmp::Reverse;
 
 use super::{ApiPod, OnDisk, Record, Records, State};
-use crate::workload::WorkloadId;
+use crate::model::WorkloadId;
 
 /// How many checkpoints fit beside all of the node's pods. `None` if every one does, so that what
 /// is stored does not change with each pod that comes or goes.

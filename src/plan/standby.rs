@@ -7,7 +7,7 @@ use super::memory::Stint;
 use super::trial::Crash;
 use super::turn::Turn;
 use super::{ContainerState, Pace, ParentStanding, Reach};
-use crate::shape::ContainerKind;
+use crate::model::ContainerKind;
 
 /// The kubelet's first back-off is 10 s, and a start takes a few more.
 pub(super) const ORDINARY_START: Duration = Duration::from_secs(15);

@@ -6,7 +6,7 @@ use super::cast::{Health, ParentCopy};
 use super::trial::Crash;
 use super::turn::Turn;
 use super::{Action, DecisionKind, Pace, State};
-use crate::revision::RevisionId;
+use crate::model::RevisionId;
 
 const RETRY_AFTER: Duration = Duration::from_mins(5);
 

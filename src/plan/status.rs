@@ -6,7 +6,7 @@ use super::cast::Health;
 use super::standby::ORDINARY_START;
 use super::turn::Turn;
 use super::{HoldUp, ParentStanding, Pause, Problem, Reason, ServedBy, State};
-use crate::revision::RevisionId;
+use crate::model::RevisionId;
 
 impl Turn<'_> {
     pub(super) fn report(&mut self) {

@@ -6,7 +6,7 @@ use super::cast::{Copy, Health, ParentCopy};
 use super::memory::held_for;
 use super::turn::Turn;
 use super::{Container, DecisionKind, Exit, Failure, Pace};
-use crate::revision::RevisionId;
+use crate::model::RevisionId;
 
 /// What a crash says about a revision.
 pub(super) enum Crash {

@@ -12,8 +12,7 @@ use super::{
     Action, Decision, DecisionKind, ForeignManifest, Now, Observed, OurManifest, Pace, Pause, Plan,
     PodList, ProbeTarget, Reach, Record, Settings, State, parents,
 };
-use crate::revision::RevisionId;
-use crate::workload::WorkloadId;
+use crate::model::{RevisionId, WorkloadId};
 
 /// SIGTERM frees a starved checkpoint's port sooner than a kill, which first unmaps all its memory.
 const SHORT_GRACE: Duration = Duration::from_secs(1);

@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::memory::held_for;
 use super::turn::Turn;
 use super::{Doer, Evidence};
-use crate::workload::Role;
+use crate::model::Role;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Works {

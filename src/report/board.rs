@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::NodeStatus;
-use crate::plan::DecisionKind;
+use crate::model::DecisionKind;
 
 /// Far longer than a pass whose every call to the runtime times out.
 const STUCK_AFTER: Duration = Duration::from_mins(2);

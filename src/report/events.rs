@@ -13,10 +13,9 @@ use serde_json::{Value, json};
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
-use super::is_warning;
 use super::request::{Failure, Retries, send};
-use crate::plan::Decision;
-use crate::task::Task;
+use crate::model::Decision;
+use crate::observe::task::Task;
 
 pub(super) const MOST_EVENTS: usize = 256;
 pub(super) const BETWEEN_REPEATS: Duration = Duration::from_mins(1);
@@ -199,9 +198,9 @@ impl Entry {
                 "name": parent.name,
                 "uid": parent.uid,
             },
-            "type": if is_warning(*kind) { "Warning" } else { "Normal" },
+            "type": if kind.is_warning() { "Warning" } else { "Normal" },
             // The kubelet has a `Failed` of its own on the same pod.
-            "reason": format!("Checkpoint{kind:?}"),
+            "reason": format!("Checkpoint{}", kind.as_str()),
             "message": why[..why.floor_char_boundary(LONGEST_MESSAGE)],
             "count": self.count,
             "firstTimestamp": format!("{:.0}", self.first),

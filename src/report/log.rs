@@ -8,10 +8,8 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
-use super::verdict::Finding;
-use super::{NodeStatus, Pass, is_warning};
-use crate::plan::{Decision, Problem};
-use crate::workload::WorkloadId;
+use super::{NodeStatus, Pass};
+use crate::model::{Decision, Finding, Problem, WorkloadId};
 
 /// A list that fails for less than this is just the start or the end of an outage.
 const LIST_PATIENCE: Duration = Duration::from_secs(10);
@@ -42,10 +40,10 @@ impl Log {
         self.runtime(pass.runtime.err());
         self.list(pass.api.list_failure());
         for Decision { workload, kind, why, .. } in pass.decisions {
-            if is_warning(*kind) {
-                tracing::warn!(%workload, decision = ?kind, "{why}");
+            if kind.is_warning() {
+                tracing::warn!(%workload, decision = %kind.as_str(), "{why}");
             } else {
-                tracing::info!(%workload, decision = ?kind, "{why}");
+                tracing::info!(%workload, decision = %kind.as_str(), "{why}");
             }
         }
         for (workload, fault) in pass.faults {

@@ -27,7 +27,7 @@ pub(super) fn render(board: &Board) -> Result<String, fmt::Error> {
 
     let decisions = Family::<Labels, Counter>::default();
     for (kind, count) in &board.decisions {
-        decisions.get_or_create(&vec![("decision", format!("{kind:?}"))]).inc_by(*count);
+        decisions.get_or_create(&vec![("decision", kind.as_str().to_owned())]).inc_by(*count);
     }
     metrics.0.register("decisions", "Decisions taken by this copy", decisions);
 

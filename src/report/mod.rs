@@ -3,20 +3,16 @@
 //! A pass only leaves word here. Whatever can wait or fail runs in the background.
 
 mod board;
-mod credentials;
-mod credentials_reader;
 mod events;
-pub(crate) mod images;
 mod log;
 mod metrics;
 mod node;
-mod remote;
+pub(crate) mod published;
 mod request;
 mod server;
 mod status;
 #[cfg(test)]
 mod tests;
-mod verdict;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -27,21 +23,16 @@ use std::time::{Duration, Instant};
 use k8s_openapi::jiff::Timestamp;
 
 use self::board::{Board, Lead, Phase};
-pub(crate) use self::credentials::Credentials;
-use self::credentials_reader::CredentialsReader;
 use self::events::Events;
 pub(crate) use self::log::start_logging;
 use self::node::Publisher;
-pub(crate) use self::remote::read_nodes;
 pub(crate) use self::status::{NodeStatus, WorkloadStatus};
-pub(crate) use self::verdict::{Concern, Facts};
-use crate::api::Api;
-use crate::cri::{Hold, Images};
-use crate::daemon::Config;
-use crate::plan::{Decision, DecisionKind, Problem, Reach, Records, RuntimePod};
+use crate::model::{Decision, Hold, Images, Problem, Reach, Records, RuntimePod, WorkloadId};
+use crate::observe::CredentialsReader;
+use crate::observe::api::Api;
+use crate::observe::task::Task;
+use crate::plan::Facts;
 use crate::store::Store;
-use crate::task::Task;
-use crate::workload::WorkloadId;
 
 const LAST_EVENTS_DEADLINE: Duration = Duration::from_secs(3);
 
@@ -72,12 +63,12 @@ pub(crate) struct Reporter {
 }
 
 impl Reporter {
-    pub(crate) fn start(config: &Config, listen: Option<SocketAddr>) -> Self {
+    pub(crate) fn start(node_name: &str, listen: Option<SocketAddr>) -> Self {
         let board = Rc::<RefCell<Board>>::default();
         Self {
-            node_name: config.node_name.clone(),
+            node_name: node_name.to_owned(),
             log: log::Log::default(),
-            events: Events::start(&config.node_name),
+            events: Events::start(node_name),
             publisher: None,
             credentials: CredentialsReader::default(),
             _server: listen.map(|address| Task::spawn(server::serve(address, board.clone()))),
@@ -161,9 +152,4 @@ impl Pass<'_> {
             (!self.has_pod_list).then_some("the API does not list this node's pods")
         }
     }
-}
-
-fn is_warning(kind: DecisionKind) -> bool {
-    use DecisionKind::{Failed, FellBack, Refused, Stopped, Warning};
-    matches!(kind, Refused | Warning | Failed | FellBack | Stopped)
 }

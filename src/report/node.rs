@@ -12,8 +12,8 @@ use tokio::time::{sleep, timeout};
 
 use super::NodeStatus;
 use super::request::{Failure, Retries, send};
-use crate::task::Task;
-use crate::{keys, pod};
+use crate::model::{keys, pod};
+use crate::observe::task::Task;
 
 /// Changes come in bursts, and a new leader's first passes know less than its later ones.
 const SETTLE: Duration = Duration::from_secs(1);

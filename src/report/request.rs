@@ -6,7 +6,7 @@ use http::Method;
 use kube::Client;
 use serde_json::Value;
 
-use crate::api::{describe, status_code};
+use crate::observe::api::{describe, status_code};
 
 const DEADLINE: Duration = Duration::from_secs(5);
 /// A refusal that lasts will last until someone changes a role.

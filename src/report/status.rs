@@ -5,10 +5,10 @@
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::verdict::{Facts, Finding, Verdict};
-use crate::plan::{Origin, Problem, Record, RuntimePod, ServedBy, Since};
-use crate::revision::RevisionId;
-use crate::workload::WorkloadId;
+use crate::model::{
+    Finding, Origin, Problem, Record, RevisionId, RuntimePod, ServedBy, Since, WorkloadId,
+};
+use crate::plan::{Facts, Verdict, is_successor};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -66,9 +66,9 @@ impl NodeStatus {
         }
     }
 
-    pub(crate) fn condemn(&mut self, finding: Finding) {
+    pub(crate) fn mark_unsafe(&mut self, problem: Problem) {
         self.safe_to_reboot = false;
-        self.reasons.insert(0, finding);
+        self.reasons.insert(0, problem.about_node());
     }
 }
 
@@ -150,11 +150,4 @@ fn running(
         (_, Some(revision)) => (ServedBy::Checkpoint, Some(revision)),
         _ => (ServedBy::None, None),
     }
-}
-
-/// Whether a pod that no record lists seems to be a parent of this workload.
-pub(super) fn is_successor(id: &WorkloadId, pod: &RuntimePod) -> bool {
-    pod.origin == Origin::Api { opts_in: true }
-        && pod.namespace == id.namespace
-        && id.could_name(&pod.name)
 }

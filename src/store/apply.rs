@@ -6,8 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::Store;
-use crate::plan::{Action, OurManifest, Problem, Reason, Records};
-use crate::workload::WorkloadId;
+use crate::model::{Action, OurManifest, Problem, Reason, Records, WorkloadId};
 
 #[derive(Debug, Default)]
 pub(crate) struct Outcome {

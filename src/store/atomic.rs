@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::disk::{Disk, FoundKind};
-use crate::revision::{Access, Digest};
+use crate::model::{Access, Digest};
 
 /// The dot hides it from the kubelet, and the rest tells it from other tools' dot files.
 const TEMPORARY: &str = ".pod-checkpointer-tmp-";

@@ -12,9 +12,7 @@ use super::entries::Contents;
 use super::revisions::Index;
 use super::sealed::seal;
 use super::{Disk, Layout, Store};
-use crate::plan::Record;
-use crate::revision::{Draft, Entry, RevisionId};
-use crate::workload::WorkloadId;
+use crate::model::{Draft, Entry, Record, RevisionId, WorkloadId};
 
 /// A workload must have only one of these, or one [`Removal`], under way at a time.
 pub(crate) struct Save {

@@ -12,8 +12,8 @@ use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Uid, XattrFlags};
 
 use super::Layout;
 use super::atomic::is_temporary;
-use crate::revision::Access;
-use crate::watchdog;
+use crate::model::Access;
+use crate::store::watchdog;
 
 /// Nothing is durable until it is synced: a file's bytes and access by syncing the file, its name
 /// by syncing its folder.

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::atomic::PRIVATE_FOLDER;
 use super::{Disk, Found, FoundKind};
-use crate::revision::{Access, Digest, Entry, Snapshot};
+use crate::model::{Access, Digest, Entry, Snapshot};
 
 pub(super) type Contents = BTreeMap<Digest, Vec<u8>>;
 

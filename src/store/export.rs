@@ -7,11 +7,10 @@ use serde_json::Value;
 
 use super::atomic::{PRIVATE_FILE, PRIVATE_FOLDER};
 use super::{Layout, Store};
-use crate::keys;
-use crate::revision::{
+use crate::model::{
     Access, Draft, LiveContent, LiveFile, Mount, ParentName, Placement, RevisionId, Snapshot,
+    WorkloadId, keys,
 };
-use crate::workload::WorkloadId;
 
 const LAUNCHER: &str = "launcher";
 

@@ -10,8 +10,7 @@ use serde_json::Value;
 use super::disk::Disk;
 use super::layout::Layout;
 use super::sealed::{Twins, twin_paths};
-use crate::plan::KubeletLimits;
-use crate::revision::Digest;
+use crate::model::{Digest, KubeletLimits};
 
 pub(super) const FORMAT: u64 = 1;
 

@@ -2,8 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::revision::{Digest, RevisionId, manifest_file_name};
-use crate::workload::WorkloadId;
+use crate::model::{Digest, RevisionId, WorkloadId, manifest_file_name};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Layout {

@@ -8,9 +8,9 @@ use anyhow::{Context, Result};
 use super::atomic::{PRIVATE_FILE, PRIVATE_FOLDER};
 use super::sealed::{seal, unseal};
 use super::{Layout, Store};
-use crate::revision::{Access, Digest, LiveContent, LiveFile, ParentName, Snapshot};
-use crate::token::Claims;
-use crate::workload::WorkloadId;
+use crate::model::{
+    Access, Claims, Digest, LiveContent, LiveFile, ParentName, Snapshot, WorkloadId,
+};
 
 const SUMS: &str = ".sums";
 

@@ -8,9 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::atomic::is_temporary;
 use super::revisions::Index;
 use super::{Layout, Store};
-use crate::plan::{Record, Standing, State, StoredRevision};
-use crate::revision::RevisionId;
-use crate::workload::WorkloadId;
+use crate::model::{Record, RevisionId, Standing, State, StoredRevision, WorkloadId};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct StateFile {

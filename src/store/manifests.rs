@@ -8,11 +8,11 @@ use serde_json::Value;
 
 use super::atomic::PRIVATE_FILE;
 use super::{FoundKind, Layout, Store};
-use crate::plan::{ForeignManifest, OurManifest, Record};
-use crate::revision::{ParentName, Placement, RevisionId, Snapshot, manifest_file_name};
-use crate::shape::Shape;
-use crate::workload::{Component, Role, WorkloadId};
-use crate::{input, keys, node_address, pod};
+use crate::convert::input;
+use crate::model::{
+    Component, ForeignManifest, OurManifest, ParentName, Placement, Record, RevisionId, Role,
+    Shape, Snapshot, WorkloadId, keys, manifest_file_name, node_address, pod,
+};
 
 /// A file of the manifest folder, parsed again only when its stamp changes.
 pub(super) struct Scanned {

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use rustix::io::Errno;
 
 use super::disk::{Disk, Found, FoundKind};
-use crate::revision::Access;
+use crate::model::Access;
 
 const BLOCK: usize = 4096;
 

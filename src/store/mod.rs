@@ -23,6 +23,7 @@ mod sealed;
 mod tests;
 mod tidy;
 mod verify;
+pub(crate) mod watchdog;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -44,9 +45,7 @@ use self::manifests::Scanned;
 #[cfg(test)]
 pub(crate) use self::memory_disk::{Fault, MemoryDisk};
 use self::sealed::twin_paths;
-use crate::plan::{OnDisk, Orders, Record, Records};
-use crate::revision::{Access, RevisionId, Snapshot};
-use crate::workload::WorkloadId;
+use crate::model::{Access, OnDisk, Orders, Record, Records, RevisionId, Snapshot, WorkloadId};
 
 pub(crate) struct Store {
     disk: Rc<dyn Disk>,

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::Store;
 use super::disk::FolderLock;
-use crate::plan::Orders;
+use crate::model::Orders;
 
 /// Whoever holds the lock for this long has been stopped.
 const LOCK_PATIENCE: Duration = Duration::from_secs(10);

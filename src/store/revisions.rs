@@ -10,10 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::sealed::unseal;
 use super::{Disk, HostDisk, Layout, Store};
-use crate::plan::{Record, StoredRevision};
-use crate::revision::{Draft, RevisionId, Snapshot};
-use crate::shape::Shape;
-use crate::workload::WorkloadId;
+use crate::model::{Draft, Record, RevisionId, Shape, Snapshot, StoredRevision, WorkloadId};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Index {

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::atomic::PRIVATE_FILE;
 use super::disk::Disk;
-use crate::revision::Digest;
+use crate::model::Digest;
 
 #[derive(Serialize, Deserialize)]
 struct Envelope {

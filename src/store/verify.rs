@@ -4,8 +4,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::{Layout, Store};
-use crate::revision::RevisionId;
-use crate::workload::WorkloadId;
+use crate::model::{RevisionId, WorkloadId};
 
 impl Store {
     /// For the writer. It also restores the header and the reserve.

@@ -1,9 +1,8 @@
 //! A runtime that does not answer has not said that nothing runs.
 
-use crate::fake_api;
 use crate::fake_runtime::Fault;
 use crate::node::{FIRST_KEY, Node};
-use crate::{for_each, objects};
+use crate::{fake_api, for_each, objects};
 
 const COMPLAINT: &str = "the container runtime does not answer";
 

@@ -11,9 +11,9 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::{Context, Conversion, ImageConfig, Lookup, NoteKind, ObjectKind, ObjectRef, Obstacle};
-use crate::input;
-use crate::pod::{self, items, text};
-use crate::revision::{Access, Entry, ParentName, Placement, RelativePath, RevisionId};
+use crate::convert::input;
+use crate::model::pod::{items, text};
+use crate::model::{Access, Entry, ParentName, Placement, RelativePath, RevisionId, pod};
 
 const OBJECTS: &str = r"
 apiVersion: v1

@@ -2,8 +2,7 @@ use serde_json::json;
 
 use super::{Case, daemon_set_pod, yaml};
 use crate::convert::Obstacle;
-use crate::pod;
-use crate::revision::RevisionId;
+use crate::model::{RevisionId, pod};
 
 #[test]
 fn a_daemon_set_pod_becomes_a_static_pod() {

@@ -13,9 +13,8 @@ use serde_json::{Value, json};
 use super::{Case, daemon_set_pod};
 use crate::convert::expansion::expand;
 use crate::convert::{Conversion, ObjectKind, members};
-use crate::launcher;
-use crate::pod::{self, items, text};
-use crate::revision::Entry;
+use crate::model::pod::{items, text};
+use crate::model::{Entry, launcher, pod};
 
 /// Few names, so that definitions collide and refer to each other.
 const NAMES: [&str; 5] = ["A", "B", "P_A", "1st", "IP"];
@@ -90,7 +89,7 @@ proptest! {
         if process.0.get(1).is_some_and(|word| word == launcher::ARGUMENT) {
             let environment = serde_json::from_slice(saved.bytes("environments/main/variables.json")).unwrap();
             let inherited = process.1.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
-            let (words, env) = launcher::resolve(environment, &process.0[3..], inherited).unwrap();
+            let (words, env) = crate::convert::resolve(environment, &process.0[3..], inherited).unwrap();
             let string = |text: std::ffi::OsString| text.into_string().unwrap();
             process = (words.into_iter().map(string).collect(), env.into_iter().map(|(n, v)| (string(n), string(v))).collect());
         }

@@ -1,7 +1,8 @@
 use serde_json::{Value, json};
 
 use super::{Case, yaml};
-use crate::convert::{ImageConfig, Obstacle, SERVICE_ACCOUNT_PATH};
+use crate::convert::{Obstacle, SERVICE_ACCOUNT_PATH};
+use crate::model::ImageConfig;
 
 const KEY: &str = "{name: KEY, valueFrom: {secretKeyRef: {name: tls, key: tls.key}}}";
 const LAUNCHER: &str =
@@ -133,7 +134,7 @@ fn the_image_gives_the_command_that_the_pod_does_not() {
         let image =
             ImageConfig { entrypoint: vec![entrypoint.into()], cmd: vec!["$default".into()] };
         case.images.insert("app".into(), image);
-        crate::pod::command_line(case.saved().main()).skip(3).collect::<Vec<_>>().join(" ")
+        crate::model::pod::command_line(case.saved().main()).skip(3).collect::<Vec<_>>().join(" ")
     };
     assert_eq!(words("/entry", "[]"), "/entry $$$$default");
     assert_eq!(words("/entry", "[$(KEY)]"), "/entry $$(KEY)");
@@ -192,7 +193,7 @@ fn the_api_is_found_without_kube_proxy() {
         case.api_server = Some((host, 6443));
         let env = env(&case);
         let value = |name: &str| {
-            let entry = crate::pod::items(&env).find(|entry| entry["name"] == name).unwrap();
+            let entry = crate::model::pod::items(&env).find(|entry| entry["name"] == name).unwrap();
             entry["value"]
                 .as_str()
                 .or(entry["valueFrom"]["fieldRef"]["fieldPath"].as_str())

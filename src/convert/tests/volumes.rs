@@ -2,7 +2,7 @@ use serde_json::json;
 
 use super::{Case, shown, yaml};
 use crate::convert::{ObjectRef, Obstacle};
-use crate::revision::{LiveContent, TokenSpec};
+use crate::model::{LiveContent, TokenSpec};
 
 const TOKEN: &str = "projected: {sources: [{serviceAccountToken: {path: auth/token}}]}";
 

@@ -1,8 +1,7 @@
 //! A kubelet that does not know the node's address.
 
 use super::scene::{APISERVER, Scene};
-use crate::plan::{Action, DecisionKind, Reach};
-use crate::shape::ContainerKind;
+use crate::model::{Action, ContainerKind, DecisionKind, Reach};
 
 /// The checkpoint has a sandbox and no container.
 fn at_boot(change: impl FnOnce(&mut Scene)) -> Scene {

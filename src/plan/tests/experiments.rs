@@ -1,8 +1,7 @@
 //! When a hint may stop an essential checkpoint, and what the experiment must show.
 
 use super::scene::{APISERVER, Job, PERIOD, SCHEDULER, Scene};
-use crate::plan::{DecisionKind, ForeignManifest, Pause, Reach};
-use crate::workload::{Component, Role};
+use crate::model::{Component, DecisionKind, ForeignManifest, Pause, Reach, Role};
 
 /// The node has just lost its label, and the checkpoint serves.
 fn deselected(role: Role, job: Job) -> Scene {

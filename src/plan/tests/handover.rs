@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use super::scene::{APISERVER, ORDINARY, PERIOD, SCHEDULER, Scene};
-use crate::plan::{Action, DecisionKind, Failure, HoldUp, Pace};
-use crate::shape::ContainerKind;
-use crate::workload::Role;
+use crate::model::{Action, ContainerKind, DecisionKind, Failure, HoldUp, Role};
+use crate::plan::Pace;
 
 /// The checkpoint has stepped aside for parent `b`, on revision 2, and has not ended yet.
 fn handing_over(role: Role) -> Scene {

@@ -1,8 +1,7 @@
 //! What counts as a parent's departure, and how long an erasure waits.
 
 use super::scene::{Job, ORDINARY, PERIOD, SCHEDULER, Scene};
-use crate::plan::{DecisionKind, ParentStanding, Reach};
-use crate::workload::Kind;
+use crate::model::{DecisionKind, Kind, ParentStanding, Reach};
 
 /// The checkpointer's own workload, with both its copies running.
 fn own() -> Scene {

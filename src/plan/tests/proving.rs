@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use super::scene::{APISERVER, ORDINARY, PERIOD, SCHEDULER, Scene, revision};
-use crate::plan::{Action, DecisionKind, Failure, Origin, Pace, Reach};
-use crate::shape::ContainerKind;
-use crate::workload::{Component, Role};
+use crate::model::{Action, Component, ContainerKind, DecisionKind, Failure, Origin, Reach, Role};
+use crate::plan::Pace;
 
 fn verdict_beside_a_static_pod(of: Component, change: impl FnOnce(&mut Scene)) -> &'static str {
     let mut scene = Scene::empty(SCHEDULER);

@@ -1,8 +1,7 @@
 //! A component whose workload is made anew under another name.
 
 use super::scene::{APISERVER, PERIOD, Scene};
-use crate::plan::Reach;
-use crate::workload::{Component, Kind, WorkloadId};
+use crate::model::{Component, Kind, Reach, WorkloadId};
 
 /// Gives the workload that has lost its parent. Its revision 1 serves, and `b` is the new one's pod.
 fn renamed(port: u16) -> (Scene, WorkloadId) {

@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
+use crate::model::{
+    Component, ContainerKind, ContainerShape, Kind, RevisionId, Role, Shape, WorkloadId, *,
+};
 use crate::plan::*;
-use crate::revision::RevisionId;
-use crate::shape::{ContainerKind, ContainerShape, Shape};
-use crate::workload::{Component, Kind, Role, WorkloadId};
 
 pub(super) const APISERVER: Role = Role::ControlPlane(Component::Apiserver);
 pub(super) const SCHEDULER: Role = Role::ControlPlane(Component::Scheduler);

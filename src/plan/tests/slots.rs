@@ -1,8 +1,8 @@
 //! A node that is nearly full of pods.
 
 use super::scene::{APISERVER, ORDINARY, Scene};
-use crate::plan::{Reach, pod_slots};
-use crate::workload::{Kind, WorkloadId};
+use crate::model::{Kind, Reach, WorkloadId};
+use crate::plan::pod_slots;
 
 /// Revision 1 is the apiserver's. Those of 2, 3 and 4 are ordinary, and 3 has the highest priority.
 fn four_workloads() -> Scene {

@@ -1,8 +1,7 @@
 //! Which checkpoint runs, and when it gives way to another.
 
 use super::scene::{APISERVER, ORDINARY, PERIOD, SCHEDULER, Scene, revision};
-use crate::plan::{DecisionKind, ForeignManifest, Origin, Reach, ServedBy};
-use crate::workload::Component;
+use crate::model::{Component, DecisionKind, ForeignManifest, Origin, Reach, ServedBy};
 
 #[test]
 fn an_essential_parent_too_gets_time_for_a_restart_and_each_restart_gets_its_own() {

@@ -1,7 +1,7 @@
 //! Who is said to serve, and which error is shown.
 
 use super::scene::{ORDINARY, SCHEDULER, Scene};
-use crate::plan::{Reason, Saved, ServedBy};
+use crate::model::{Reason, Saved, ServedBy};
 
 #[test]
 fn a_proven_parent_is_trusted_to_serve_when_it_runs() {

@@ -1,6 +1,5 @@
 //! A node made of plain values, which each test spoils in one way.
 
-mod credentials;
 mod publishing;
 mod verdict;
 
@@ -9,15 +8,13 @@ use std::rc::Rc;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
-use super::{Credentials, Facts, NodeStatus};
-use crate::cri::{Hold, Images};
-use crate::plan::{
-    Container, ContainerState, OnDisk, Origin, OurManifest, Parent, Problem, Record, Records,
-    RuntimePod, ServedBy, State, StoredRevision,
+use super::NodeStatus;
+use crate::model::{
+    Component, Container, ContainerState, Credentials, Hold, Images, Kind, OnDisk, Origin,
+    OurManifest, Parent, Problem, Record, Records, RevisionId, Role, RuntimePod, ServedBy, Shape,
+    State, StoredRevision, WorkloadId,
 };
-use crate::revision::RevisionId;
-use crate::shape::Shape;
-use crate::workload::{Component, Kind, Role, WorkloadId};
+use crate::plan::Facts;
 
 const OWN: &str = "pod-checkpointer";
 const SCHEDULER: &str = "kube-scheduler";

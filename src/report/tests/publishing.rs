@@ -12,15 +12,13 @@ use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
 
 use super::{Node, OWN, SCHEDULER, id, now};
-use crate::plan::{Decision, DecisionKind, Reason};
+use crate::model::{Certificate, Decision, DecisionKind, ParentName, Reason, keys};
+use crate::observe::task;
 use crate::report::board::{Board, Lead, Phase};
-use crate::report::credentials::Certificate;
 use crate::report::events::{BETWEEN_REPEATS, Events, Ledger, MOST_EVENTS};
 use crate::report::node::{Publisher, patch};
 use crate::report::request::{Failure, Retries};
-use crate::report::{NodeStatus, metrics, remote};
-use crate::revision::ParentName;
-use crate::{keys, task};
+use crate::report::{NodeStatus, metrics, published};
 
 struct Request {
     line: String,
@@ -188,7 +186,7 @@ fn an_annotation_counts_only_on_a_ready_node_where_a_copy_runs() {
         let mut node = published(&Node::safe().status());
         node["metadata"]["name"] = "n1".into();
         node["status"]["conditions"] = json!([{"type": "Ready", "status": ready}]);
-        let status = remote::status_of(&node, running);
+        let status = published::status_of(&node, running);
         assert_eq!(status.safe_to_reboot, status.reasons.is_empty());
         status.reasons.first().map(|finding| finding.reason.clone()).unwrap_or_default()
     };

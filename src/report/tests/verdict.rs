@@ -4,11 +4,10 @@ use k8s_openapi::jiff::SignedDuration;
 use serde_json::json;
 
 use super::{Node, OWN, SCHEDULER, checkpoint, id, now, revision};
-use crate::cri::Hold;
-use crate::plan::{Failure, ForeignManifest, Origin, ParentStanding, Pause, Reason, State};
-use crate::report::credentials::{Certificate, revisions_at_boot};
-use crate::shape::Shape;
-use crate::workload::{Component, Role};
+use crate::model::{
+    Certificate, Component, Failure, ForeignManifest, Hold, Origin, ParentStanding, Pause, Reason,
+    Role, Shape, State, revisions_at_boot,
+};
 
 #[track_caller]
 fn gives(reasons: &[&str], spoil: impl FnOnce(&mut Node)) {

@@ -1,7 +1,7 @@
 //! Every operation, stopped at every step that it takes on the disk.
 
 use super::*;
-use crate::plan::{Action, Records};
+use crate::model::{Action, Records};
 use crate::store::Fault;
 
 type Operation = fn(&mut Store) -> Result<()>;

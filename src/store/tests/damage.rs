@@ -1,7 +1,7 @@
 //! Files that have gone bad on disk.
 
 use super::*;
-use crate::plan::State;
+use crate::model::State;
 use crate::store::Fault;
 use crate::store::sealed::{seal, twin_paths};
 

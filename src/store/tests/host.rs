@@ -6,9 +6,8 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use tempfile::TempDir;
 
 use super::*;
-use crate::plan::{Action, Records};
+use crate::model::{Action, Kind, Records};
 use crate::store::sealed::{seal, twin_paths};
-use crate::workload::Kind;
 
 struct Host {
     root: TempDir,

@@ -13,13 +13,10 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{Cluster, Disk, Header, Layout, MemoryDisk, Store};
-use crate::plan::{Pause, Record};
-use crate::pod;
-use crate::revision::{
-    Access, Digest, Draft, Entry, LiveContent, LiveFile, Mount, ParentName, RevisionId, Snapshot,
-    TokenSpec,
+use crate::model::{
+    Access, Digest, Draft, Entry, LiveContent, LiveFile, Mount, ParentName, Pause, Record,
+    RevisionId, Role, Snapshot, TokenSpec, WorkloadId, pod,
 };
-use crate::workload::{Role, WorkloadId};
 
 const NODE: &str = "master-1";
 const SALT: &str = "salt";

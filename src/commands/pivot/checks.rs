@@ -1,0 +1,205 @@
+//! Works out what `pivot` has to do, and refuses what cannot work. Nothing here changes anything.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
+
+use super::cluster::Master;
+use super::edit::to_yaml;
+use super::manifests::{Folders, StaticPod};
+use super::workloads::{SELF_HOSTED, Workload, node_label};
+use super::{ORDER, Options, Run, checkpointer, daemon_set, diff};
+use crate::convert::input::template;
+use crate::convert::{self, Obstacle};
+use crate::model::pod::items;
+use crate::model::{Component, Shape, pod};
+use crate::observe::api::Kubelet;
+use crate::observe::cri::ImageCache;
+use crate::plan::images;
+
+pub(super) struct Plan {
+    pub(super) master: Master,
+    /// The checkpointer, if it is missing.
+    pub(super) install: Option<Workload>,
+    pub(super) moves: Vec<Move>,
+}
+
+/// One component on its way to being self-hosted.
+pub(super) struct Move {
+    pub(super) manifest: StaticPod,
+    pub(super) workload: Workload,
+    /// The workload does not exist yet.
+    pub(super) is_new: bool,
+    /// An earlier run moved the manifest out, and was cut short.
+    pub(super) is_resumed: bool,
+}
+
+/// The static pods that are left to pivot, each with whether it is out of the folder already.
+pub(super) fn read_manifests(folders: &Folders) -> Result<Vec<(StaticPod, bool)>> {
+    let mut manifests = BTreeMap::new();
+    for (pods, is_out) in [(folders.unfinished()?, true), (folders.static_pods()?, false)] {
+        manifests.extend(pods.into_iter().map(|pod| (pod.component, (pod, is_out))));
+    }
+    for (manifest, _) in manifests.values() {
+        let path = folders.manifest_path(&manifest.file);
+        check_convertible(&manifest.pod).with_context(|| path.display().to_string())?;
+    }
+    Ok(ORDER.iter().filter_map(|component| manifests.remove(component)).collect())
+}
+
+/// Only a refusal counts: Secrets and images are for the daemon to fetch.
+fn check_convertible(pod: &Value) -> Result<()> {
+    match convert::without_api(pod) {
+        Err(Obstacle::Refused(why)) => bail!("it cannot be checkpointed: {why}"),
+        _ => Ok(()),
+    }
+}
+
+impl Run {
+    pub(super) async fn plan(
+        &self,
+        options: &Options,
+        image: Option<&str>,
+        manifests: Vec<(StaticPod, bool)>,
+    ) -> Result<Plan> {
+        let store = self.node.store()?;
+        store.check_usable()?;
+        let master = self.find_master(options, &store).await?;
+        let (workloads, pods) = (self.api.workloads().await?, self.api.pods_on(&master).await?);
+        let installed = checkpointer::find(&store, &workloads);
+        let checkpointer = match (installed, image.map(checkpointer::with_image).transpose()?) {
+            (Some(installed), _) => installed.clone(),
+            (None, Some(new)) => new,
+            (None, None) => bail!("the checkpointer is not installed: give --image to install it"),
+        };
+        let trial_period = checkpointer::trial_period(&checkpointer)?;
+
+        if manifests.is_empty() {
+            let apiserver = Workload::find(&workloads, Component::Apiserver, &pods)?;
+            ensure!(
+                apiserver.is_some_and(|workload| workload.parent(&pods).is_some()),
+                "{} has no static control plane in {}, and no self-hosted one",
+                master.name,
+                options.layout.manifests.display()
+            );
+        } else {
+            checkpointer::check_no_orders(&store)?;
+        }
+        let mut moves = Vec::new();
+        for (manifest, is_resumed) in manifests {
+            let component = manifest.component;
+            let made = daemon_set::from_static_pod(component, &manifest.pod, &master, trial_period);
+            let made = Workload::new(made)?;
+            let existing = Workload::find(&workloads, component, &pods)?;
+            let checked = match &existing {
+                _ if is_resumed => Ok(()),
+                Some(theirs) if !theirs.is_made_by_pivot() => check_installers(theirs, &manifest),
+                Some(ours) => self.check_same(ours, &made, &master).await,
+                None => self.check_new(&made, &workloads).await,
+            };
+            checked.with_context(|| format!("cannot pivot {}", manifest.file))?;
+            let is_new = existing.is_none();
+            moves.push(Move { manifest, workload: existing.unwrap_or(made), is_new, is_resumed });
+        }
+        if !moves.is_empty() {
+            let workloads = moves.iter().map(|step| &step.workload).chain([&checkpointer]);
+            self.check_images(workloads, &master).await?;
+        }
+        Ok(Plan { master, install: installed.is_none().then_some(checkpointer), moves })
+    }
+
+    /// An image that is not here yet is no reason to refuse: the new pod pulls it.
+    async fn check_images(
+        &self,
+        workloads: impl Iterator<Item = &Workload>,
+        master: &Master,
+    ) -> Result<()> {
+        let mut known = ImageCache::default();
+        known.refresh(&self.node.cri, BTreeMap::new(), Duration::ZERO).await;
+        if let Some(finding) = images::missing_sandbox(&known.images) {
+            bail!("{finding}");
+        }
+        let guards_images = !Kubelet::of(&master.object).shares_pulled_images;
+        for Workload { id, pod, .. } in workloads {
+            let shape = Shape::of(pod);
+            let secret =
+                (guards_images && shape.needs_pull_secret).then(images::pull_secret_needed);
+            if let Some(finding) = secret.or_else(|| images::local_only(&shape, &known.images)) {
+                bail!("{id} would not start at boot: {finding}");
+            }
+        }
+        Ok(())
+    }
+
+    async fn check_new(&self, made: &Workload, workloads: &[Workload]) -> Result<()> {
+        ensure!(
+            workloads.iter().all(|other| other.id != made.id),
+            "{} exists and does not ask to be checkpointed: annotate it, or delete it",
+            made.id
+        );
+        self.api.rehearse(made).await.map(drop)
+    }
+
+    async fn check_same(&self, ours: &Workload, made: &Workload, master: &Master) -> Result<()> {
+        let here = self.api.rehearse(made).await?;
+        let difference = diff::between(&ours.pod["spec"], &here, master.address);
+        ensure!(
+            difference.is_empty(),
+            "it (+) differs from {} (-). Make them agree, and run pivot again:\n{}",
+            ours.id,
+            difference.join("\n")
+        );
+        Ok(())
+    }
+}
+
+fn check_installers(workload: &Workload, manifest: &StaticPod) -> Result<()> {
+    let mut pod = workload.pod.clone();
+    template::admit(&mut pod, &Value::Null);
+    check_convertible(&pod).with_context(|| workload.id.to_string())?;
+    if let Some(port) = host_ports(&pod).intersection(&host_ports(&manifest.pod)).next() {
+        bail!(
+            "it and {} both declare port {port}, so the new pod would never be scheduled: \
+             remove `ports` from one of them",
+            workload.id
+        );
+    }
+    Ok(())
+}
+
+fn host_ports(pod: &Value) -> BTreeSet<u64> {
+    let field = if pod["spec"]["hostNetwork"] == true { "containerPort" } else { "hostPort" };
+    let ports = pod::containers(pod).flat_map(|container| items(&container["ports"]));
+    ports.filter_map(|port| port[field].as_u64()).filter(|port| *port != 0).collect()
+}
+
+impl Plan {
+    /// YAML: the objects that would be created, and the rest as comments.
+    pub(super) fn describe(&self, folders: &Folders) -> Result<String> {
+        let mut text = String::new();
+        if let Some(checkpointer) = &self.install {
+            write!(text, "---\n# Create {}\n{}", checkpointer.id, to_yaml(&checkpointer.object)?)?;
+        }
+        for Move { manifest, workload, is_new, .. } in &self.moves {
+            if *is_new {
+                write!(text, "---\n# Create {}\n{}", workload.id, to_yaml(&workload.object)?)?;
+            } else {
+                writeln!(text, "# Use {} as it is", workload.id)?;
+            }
+            if workload.is_made_by_pivot() {
+                let label = node_label(manifest.component);
+                writeln!(text, "# Label node {} {label}={SELF_HOSTED}", self.master.name)?;
+            }
+            let file = &manifest.file;
+            let (from, to) = (folders.manifest_path(file), folders.backup_path(file));
+            writeln!(text, "# Move {} to {}", from.display(), to.display())?;
+        }
+        if text.is_empty() {
+            writeln!(text, "# Nothing to do: {} is self-hosted", self.master.name)?;
+        }
+        Ok(text)
+    }
+}

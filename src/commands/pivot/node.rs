@@ -1,0 +1,279 @@
+//! What really runs on this node, by the runtime and our own probes. A mirror pod can linger.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use k8s_openapi::jiff::Timestamp;
+use serde_json::Value;
+
+use super::Options;
+use super::edit::containers_mut;
+use super::manifests::StaticPod;
+use super::steps::Hopeless;
+use crate::model::{Origin, RuntimePod, Shape, WorkloadId, pod};
+use crate::observe::cri;
+use crate::observe::cri::Runtime;
+use crate::store::{Layout, Store};
+
+/// A bad flag ends a program sooner.
+const STEADY: Duration = Duration::from_secs(2);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+/// Time to close a port and give up a lease. An apiserver that drained on would keep its clients.
+const GRACE: Duration = Duration::from_secs(1);
+
+pub(super) struct Node {
+    layout: Layout,
+    pub(super) cri: cri::Client,
+}
+
+impl Node {
+    pub(super) fn new(options: &Options) -> Self {
+        Self { layout: options.layout.clone(), cri: cri::Client::new(options.runtime.clone()) }
+    }
+
+    /// As it is now: the daemon goes on writing.
+    pub(super) fn store(&self) -> Result<Store> {
+        Store::open(self.layout.clone())
+    }
+
+    pub(super) fn runtime(&self) -> Runtime {
+        Runtime::new(self.cri.clone())
+    }
+
+    /// The kubelet ends a static pod's name with the node's.
+    pub(super) async fn name_in_runtime(&self, manifests: &[StaticPod]) -> Result<String> {
+        const HINT: &str = "cannot tell this node's name, so set --node-name";
+        let pods = self.runtime().pods(|_| false).await.context(HINT)?;
+        let name = manifests.iter().find_map(|manifest| {
+            let origin = Origin::Static(Some(manifest.component));
+            let running = pods.iter().find(|pod| pod.origin == origin && pod.is_alive())?;
+            running.name.strip_prefix(pod::name(&manifest.pod))?.strip_prefix('-')
+        });
+        name.map(str::to_owned).context("no static pod of the control plane runs").context(HINT)
+    }
+
+    /// Watches a component change hands. `winner` is a pod like the one that should serve.
+    pub(super) fn handover<'a>(
+        &'a self,
+        to: Side,
+        workload: &'a WorkloadId,
+        manifest: &'a StaticPod,
+        winner: &Value,
+    ) -> Handover<'a> {
+        Handover {
+            node: self,
+            runtime: self.runtime(),
+            to,
+            workload,
+            manifest,
+            shape: probed_shape(winner),
+            began: Timestamp::now(),
+            last_alive: BTreeMap::new(),
+            run: None,
+        }
+    }
+}
+
+/// Which copy of a component should serve.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Side {
+    Static,
+    Parent,
+    ParentOrCheckpoint,
+}
+
+pub(super) struct Handover<'a> {
+    node: &'a Node,
+    runtime: Runtime,
+    to: Side,
+    workload: &'a WorkloadId,
+    manifest: &'a StaticPod,
+    shape: Shape,
+    began: Timestamp,
+    /// By pod UID. The runtime soon forgets a pod that was removed.
+    last_alive: BTreeMap<String, Timestamp>,
+    /// The winner's containers, and since when they have run.
+    run: Option<(Vec<String>, Instant)>,
+}
+
+impl Handover<'_> {
+    /// Stops the other side, and passes once the winner serves alone.
+    pub(super) async fn advance(&mut self) -> Result<()> {
+        let mut copies = self.runtime.pods(|_| true).await?;
+        copies.retain(|pod| self.is_copy(pod));
+        self.clear_the_way(&copies).await?;
+        for pod in copies.iter().filter(|pod| pod.is_alive()) {
+            self.last_alive.insert(pod.uid.clone(), Timestamp::now());
+        }
+        self.check_for_crash(&copies)?;
+
+        let winner = copies.iter().find(|pod| self.may_win(pod) && pod.is_alive());
+        let winner = winner.context("it does not run")?;
+        let running = self.shape.long_running().map(|wanted| {
+            let container = winner.running().find(|container| container.name == wanted.name);
+            container.map(|c| c.id.clone()).with_context(|| format!("{} does not run", wanted.name))
+        });
+        let running = running.collect::<Result<Vec<_>>>()?;
+        self.run.take_if(|(earlier, _)| *earlier != running);
+        let since = self.run.get_or_insert((running, Instant::now())).1;
+        if let Some(other) = copies.iter().find(|pod| pod.is_alive() && pod.uid != winner.uid) {
+            bail!("pod {} still runs beside it", other.name);
+        }
+        ensure!(since.elapsed() >= STEADY, "it has only just started");
+        self.probe(winner).await
+    }
+
+    fn is_copy(&self, pod: &RuntimePod) -> bool {
+        match &pod.origin {
+            Origin::Api { opts_in } => {
+                let is_named = self.workload.could_name(&pod.name);
+                *opts_in && is_named && pod.namespace == self.workload.namespace
+            }
+            Origin::Checkpoint { workload, .. } => workload == self.workload,
+            Origin::Static(Some(component)) => *component == self.manifest.component,
+            Origin::Static(None) => {
+                let name = pod::name(&self.manifest.pod);
+                pod.name.starts_with(&format!("{name}-"))
+                    && !pod.containers.is_empty()
+                    && pod
+                        .containers
+                        .iter()
+                        .all(|container| self.manifest_declares(&container.name))
+            }
+        }
+    }
+
+    fn manifest_declares(&self, container: &str) -> bool {
+        pod::containers(&self.manifest.pod).any(|declared| declared["name"] == container)
+    }
+
+    fn may_win(&self, pod: &RuntimePod) -> bool {
+        match pod.origin {
+            Origin::Static(_) => self.to == Side::Static,
+            Origin::Api { .. } => self.to != Side::Static,
+            Origin::Checkpoint { .. } => self.to == Side::ParentOrCheckpoint,
+        }
+    }
+
+    fn is_on_our_side(&self, pod: &RuntimePod) -> bool {
+        matches!(pod.origin, Origin::Static(_)) == (self.to == Side::Static)
+    }
+
+    /// A kubelet that has not seen the API stops nothing, and one that has restarts a parent.
+    async fn clear_the_way(&self, copies: &[RuntimePod]) -> Result<()> {
+        if self.to == Side::Static {
+            self.end_back_off(copies).await?;
+            let is_coming = copies.iter().any(|pod| self.may_win(pod) && pod.ready);
+            ensure!(is_coming, "the kubelet has not started it: see the kubelet's log");
+            for image in self.shape.images() {
+                ensure!(self.node.cri.has_image(image).await?, "the node has no image {image}");
+            }
+        }
+        let rivals = copies.iter().filter(|pod| !self.is_on_our_side(pod));
+        for container in rivals.flat_map(RuntimePod::running) {
+            self.node.cri.stop(&container.id, GRACE).await?;
+        }
+        Ok(())
+    }
+
+    /// A manifest that is put back is the same pod to the kubelet, which backs off from its last exit.
+    async fn end_back_off(&self, copies: &[RuntimePod]) -> Result<()> {
+        for pod in copies.iter().filter(|pod| self.may_win(pod)) {
+            for old in
+                pod.containers.iter().filter(|c| c.exit().is_some() && c.created < self.began)
+            {
+                self.node.cri.remove_exited(&pod.uid, &old.name).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A copy that exits while no other could hold its port will do so again.
+    fn check_for_crash(&self, copies: &[RuntimePod]) -> Result<()> {
+        for pod in copies.iter().filter(|pod| self.is_on_our_side(pod) && pod.ready) {
+            let others = self.last_alive.iter().filter(|(uid, _)| **uid != pod.uid);
+            let alone_since = others.map(|(_, at)| *at).fold(self.began, Timestamp::max);
+            if let Some(why) = crash(pod, alone_since, &self.node.layout) {
+                return Err(Hopeless(why).into());
+            }
+        }
+        Ok(())
+    }
+
+    async fn probe(&self, pod: &RuntimePod) -> Result<()> {
+        for container in self.shape.long_running() {
+            let Some(mut probe) = container.probe.clone() else { continue };
+            probe.timeout = PROBE_TIMEOUT;
+            let addresses = if self.shape.host_network {
+                probe.host_addresses(self.node.store()?.header().address)
+            } else {
+                vec![self.node.cri.sandbox_address(&pod.sandbox).await?]
+            };
+            ensure!(probe.passes(&addresses).await, "the probe of {} fails", container.name);
+        }
+        Ok(())
+    }
+}
+
+/// A checkpoint that has stepped aside was told to stop, whatever its code: a controller manager's is 2.
+fn crash(pod: &RuntimePod, since: Timestamp, layout: &Layout) -> Option<String> {
+    let mut recent = pod.containers.iter().filter(|c| c.created > since);
+    let (name, code) =
+        recent.find_map(|c| Some((&c.name, c.exit().filter(|exit| exit.is_crash())?.code)))?;
+    if let Origin::Checkpoint { workload, revision } = &pod.origin
+        && !layout.manifest(workload, revision).exists()
+    {
+        return None;
+    }
+    Some(format!("container {name} of pod {} exited with code {code}", pod.name))
+}
+
+/// kubeadm gives the controller manager no readiness probe, so its liveness probe stands in.
+fn probed_shape(pod: &Value) -> Shape {
+    let mut by_liveness = pod.clone();
+    for container in containers_mut(&mut by_liveness["spec"]) {
+        container["readinessProbe"] = container["livenessProbe"].clone();
+    }
+    let mut shape = Shape::of(pod);
+    for (container, other) in shape.containers.iter_mut().zip(Shape::of(&by_liveness).containers) {
+        container.probe = container.probe.take().or(other.probe);
+    }
+    shape
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Container, ContainerState, Exit, RevisionId};
+
+    #[test]
+    fn a_checkpoint_that_has_stepped_aside_has_not_crashed() {
+        let folder = tempfile::tempdir().unwrap();
+        let layout = Layout { store: folder.path().join("store"), manifests: folder.path().into() };
+        let workload = "kube-system/deployment/manager".parse().unwrap();
+        let revision = RevisionId::placeholder();
+        let (manifest, now) = (layout.manifest(&workload, &revision), Timestamp::now());
+        let container = Container {
+            id: "id".into(),
+            name: "main".into(),
+            created: now,
+            attempt: 0,
+            state: ContainerState::Exited(Exit { at: now, code: 2, out_of_memory: false }),
+        };
+        let pod = RuntimePod {
+            uid: "uid".into(),
+            name: "copy".into(),
+            namespace: "kube-system".into(),
+            origin: Origin::Checkpoint { workload, revision },
+            sandbox: "sandbox".into(),
+            ready: true,
+            created: now,
+            containers: vec![container],
+        };
+        assert_eq!(crash(&pod, Timestamp::UNIX_EPOCH, &layout), None);
+        std::fs::write(manifest, "").unwrap();
+        let why = crash(&pod, Timestamp::UNIX_EPOCH, &layout);
+        assert_eq!(why.unwrap(), "container main of pod copy exited with code 2");
+    }
+}

@@ -1,0 +1,242 @@
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::cluster::Master;
+use super::manifests::Folders;
+use super::workloads::{self, Workload};
+use super::{Options, address, daemon_set, diff, static_pod};
+use crate::convert::input::template;
+use crate::convert::{self, Context, Lookup, input};
+use crate::model::{Component, Snapshot};
+use crate::observe::cri;
+use crate::store::Layout;
+
+const APISERVER: &str = include_str!("kube-apiserver.yaml");
+const FIRST: &str = "192.0.2.11";
+const SECOND: &str = "192.0.2.12";
+
+fn master(address: &str) -> Master {
+    Master::new(json!({
+        "metadata": {"name": "n1", "labels": {"node-role.kubernetes.io/control-plane": ""}},
+        "status": {
+            "addresses": [
+                {"type": "Hostname", "address": "n1"},
+                {"type": "InternalIP", "address": address},
+            ],
+            "allocatable": {"cpu": "1", "memory": "1Gi"},
+        },
+    }))
+}
+
+fn parse(yaml: &str) -> Value {
+    input::parse("manifest", yaml.as_bytes()).unwrap().remove(0).value
+}
+
+fn pivoted(yaml: &str, address: &str) -> Workload {
+    let (pod, trial) = (parse(yaml), Duration::from_mins(1));
+    let made = daemon_set::from_static_pod(Component::Apiserver, &pod, &master(address), trial);
+    Workload::new(made).unwrap()
+}
+
+fn saved(pod: &Value) -> Snapshot {
+    let root = json!({"data": {"ca.crt": "certificate"}});
+    let context = Context {
+        objects: &|_| Lookup::Found(&root),
+        images: &BTreeMap::new(),
+        api_server: Some((FIRST, 6443)),
+    };
+    convert::convert(pod, &context).unwrap().draft.snapshot
+}
+
+fn difference(old: &Workload, new: &Workload, address: &str) -> Vec<String> {
+    diff::between(&old.pod["spec"], &new.pod["spec"], address.parse().ok())
+}
+
+#[test]
+fn a_static_pod_becomes_a_daemon_set_for_any_master() {
+    let made = pivoted(APISERVER, FIRST);
+    assert!(made.is_made_by_pivot() && !made.object.to_string().contains(FIRST));
+    assert_eq!(made.object, pivoted(&APISERVER.replace(FIRST, SECOND), SECOND).object);
+    insta::assert_json_snapshot!(made.object);
+}
+
+#[test]
+fn only_the_whole_address_is_replaced() {
+    for (address, word, expected) in [
+        (FIRST, "--a=192.0.2.11", "--a=$(HOST_IP)"),
+        (FIRST, "192.0.2.11", "$(HOST_IP)"),
+        (FIRST, "--a=https://192.0.2.11:2379/x", "--a=https://$(HOST_IP):2379/x"),
+        ("2001:db8::1", "--a=2001:db8::1", "--a=$(HOST_IP)"),
+        ("2001:db8::1", "--a=https://[2001:db8::1]:2379", "--a=https://[$(HOST_IP)]:2379"),
+        ("2001:db8::1", "--a=2001:db8::1:2", ""),
+        ("10.0.0.1", "--a=110.0.0.1", ""),
+        (FIRST, "--a=192.0.2.110", ""),
+        (FIRST, "--a=192.0.2.11.example.org", ""),
+        (FIRST, "--a=192.0.2.11/24", ""),
+        (FIRST, "--a=/pki/192.0.2.11", ""),
+        (FIRST, "--a=https://192.0.2.11:2379,https://192.0.2.12:2379", ""),
+    ] {
+        let original = json!({"args": [word]});
+        let (mut container, address) = (original.clone(), address.parse().unwrap());
+        address::generalise(&mut container, address);
+        assert_eq!(container["args"][0], if expected.is_empty() { word } else { expected });
+        address::localise(&mut container, address);
+        assert_eq!(container, original);
+    }
+}
+
+#[test]
+fn a_variable_of_the_same_name_keeps_its_meaning() {
+    let original = json!({"args": [FIRST], "env": [{"name": "HOST_IP", "value": "other"}]});
+    let mut container = original.clone();
+    address::generalise(&mut container, FIRST.parse().unwrap());
+    assert_eq!(container, original);
+}
+
+#[test]
+fn a_reference_that_the_launcher_expands_keeps_its_variable() {
+    let mut container = json!({"args": [FIRST]});
+    address::generalise(&mut container, FIRST.parse().unwrap());
+    container["args"] = json!(["$$(HOST_IP)"]);
+    let launched = container.clone();
+    address::localise(&mut container, FIRST.parse().unwrap());
+    assert_eq!(container, launched);
+}
+
+#[test]
+fn the_difference_names_each_flag_and_field() {
+    let other = (APISERVER.replace(FIRST, SECOND).replace("--secure-port=6443", "--v=2"))
+        .replace("v1.34.3", "v1.34.4");
+    assert_eq!(
+        difference(&pivoted(APISERVER, FIRST), &pivoted(&other, SECOND), SECOND),
+        [
+            "- spec.containers[kube-apiserver].command: --secure-port=6443",
+            "+ spec.containers[kube-apiserver].command: --v=2",
+            "- spec.containers[kube-apiserver].image: localhost/kube-apiserver:v1.34.3",
+            "+ spec.containers[kube-apiserver].image: localhost/kube-apiserver:v1.34.4",
+        ]
+    );
+}
+
+#[test]
+fn the_order_of_flags_is_no_difference_but_that_of_their_values_is() {
+    let between = |old: &[&str], new: &[&str]| {
+        let spec = |args| json!({"containers": [{"name": "c", "args": args}]});
+        diff::between(&spec(old), &spec(new), None).len()
+    };
+    assert_eq!(between(&["--a", "1", "--b=2"], &["--b=2", "--a", "1"]), 0);
+    assert_eq!(between(&["--a", "1", "--b", "2"], &["--a", "2", "--b", "1"]), 4);
+}
+
+#[test]
+fn a_flag_that_names_the_first_master_on_every_node_is_refused_on_the_second() {
+    let first = APISERVER.replace("127.0.0.1", FIRST);
+    let second = APISERVER.replace(FIRST, SECOND).replace("127.0.0.1", FIRST);
+    let (mut daemon_set, second) = (pivoted(&first, FIRST), pivoted(&second, SECOND));
+    assert_eq!(difference(&daemon_set, &second, SECOND).len(), 2);
+
+    let literal = format!("--etcd-servers=https://{FIRST}:2379");
+    daemon_set.pod["spec"]["containers"][0]["command"][2] = literal.into();
+    assert!(difference(&daemon_set, &second, SECOND).is_empty());
+}
+
+#[test]
+fn there_and_back_loses_only_the_declared_ports() {
+    let mut parent = pivoted(APISERVER, FIRST).pod;
+    template::admit(&mut parent, &Value::Null);
+    let (checkpoint, master) = (saved(&parent).pod, master(FIRST));
+    let back = static_pod::from_export(Component::Apiserver, checkpoint, &parent, &master);
+
+    let mut original = parse(&APISERVER.replace("port: probe-port", "port: 6443"));
+    original.as_object_mut().unwrap().remove("status");
+    original["spec"]["containers"][0].as_object_mut().unwrap().remove("ports");
+    assert_eq!(back, original);
+}
+
+#[test]
+fn requests_go_only_where_two_copies_do_not_fit() {
+    let asking = |cpu, memory| {
+        let resources = json!({"requests": {"cpu": cpu}, "limits": {"memory": memory}});
+        json!({"spec": {"containers": [{"resources": resources}]}})
+    };
+    let fit = |neighbour: Value| {
+        let mut pod = asking("500m", "512Mi");
+        let gone = static_pod::make_fit(&mut pod, &[neighbour], &master(FIRST));
+        (gone, pod["spec"]["containers"][0]["resources"]["requests"].take())
+    };
+    assert_eq!(fit(asking("500m", "512Mi")), (vec![], json!({"cpu": "500m"})));
+    assert_eq!(fit(asking("501m", "1Mi")), (vec!["cpu"], json!({})));
+    assert_eq!(fit(asking("1m", "513Mi")), (vec!["memory"], json!({"cpu": "500m", "memory": "0"})));
+}
+
+#[test]
+fn a_scheduler_with_only_its_pods_token_cannot_become_static() {
+    let needs_token = |command: Value| {
+        let container = json!({"name": "c", "image": "i", "command": command});
+        let mut pod = json!({"metadata": {"name": "p"}, "spec": {"containers": [container]}});
+        template::admit(&mut pod, &Value::Null);
+        static_pod::needs_parents_token(Component::Scheduler, &saved(&pod))
+    };
+    assert!(needs_token(json!(["kube-scheduler"])));
+    assert!(!needs_token(json!(["kube-scheduler", "--kubeconfig=/k"])));
+}
+
+#[test]
+fn every_term_of_an_installers_affinity_gets_the_rule_once() {
+    const TERMS: &str = "/spec/template/spec/affinity/nodeAffinity/\
+        requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms";
+    let rule = json!({"key": "pod-checkpointer/kube-scheduler", "operator": "NotIn", "values": ["static"]});
+    let mut object = workloads::exclusion(&json!({}), Component::Scheduler).unwrap();
+    assert_eq!(object.pointer(TERMS).unwrap(), &json!([{"matchExpressions": [rule]}]));
+    assert_eq!(workloads::exclusion(&object, Component::Scheduler), None);
+
+    *object.pointer_mut(TERMS).unwrap() =
+        json!([{"matchExpressions": ["a"]}, {"matchFields": ["b"]}]);
+    assert_eq!(
+        workloads::exclusion(&object, Component::Scheduler).unwrap().pointer(TERMS).unwrap(),
+        &json!([{"matchExpressions": ["a", rule]}, {"matchFields": ["b"], "matchExpressions": [rule]}])
+    );
+}
+
+#[test]
+fn of_two_workloads_the_one_with_a_pod_here_is_used() {
+    let ours = pivoted(APISERVER, FIRST);
+    let mut theirs = ours.object.clone();
+    theirs["metadata"] = json!({"name": "theirs", "namespace": "kube-system"});
+    let all = [ours, Workload::new(theirs).unwrap()];
+    let find = |pods: &[Value]| Workload::find(&all, Component::Apiserver, pods);
+
+    assert!(find(&[]).err().unwrap().to_string().contains("delete all but one"));
+    let found = find(&[all[1].pod.clone()]).unwrap().unwrap();
+    assert!(found.id.name == "theirs" && !found.is_made_by_pivot());
+    assert!(Workload::find(&all, Component::Scheduler, &[]).unwrap().is_none());
+}
+
+#[test]
+fn what_a_killed_run_left_half_done_is_cleared_except_by_a_dry_run() {
+    let host = tempfile::tempdir().unwrap();
+    let path = |name: &str| host.path().join(name);
+    let folders = ["pivot", "pivot/unfinished", "pivot/backup", "pivot/files"].map(path);
+    let leftovers = folders.clone().map(|folder| folder.join(".pod-checkpointer-tmp-0123456789"));
+    for folder in leftovers.iter().chain([&path("manifests")]) {
+        std::fs::create_dir_all(folder).unwrap();
+    }
+    let unfinished = path("pivot/unfinished/kube-apiserver.yaml");
+    std::fs::write(&unfinished, APISERVER).unwrap();
+    for dry_run in [true, false] {
+        Folders::open(&Options {
+            kubeconfig: path("kubeconfig"),
+            node_name: None,
+            layout: Layout { store: path("store"), manifests: path("manifests") },
+            pivot_path: path("pivot"),
+            runtime: cri::Endpoints { runtime: None, images: None, timeout: Duration::ZERO },
+            timeout: Duration::ZERO,
+            dry_run,
+        })
+        .unwrap();
+        assert_eq!(leftovers.each_ref().map(|leftover| leftover.exists()), [dry_run; 4]);
+        assert!(unfinished.exists() && folders.iter().all(|folder| folder.exists()));
+    }
+}

@@ -1,0 +1,224 @@
+//! `render`: shows what the daemon would make of a manifest, with no cluster.
+
+mod files;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context as _, ensure};
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
+use clap::ValueEnum;
+use serde_json::{Value, json};
+
+use crate::convert;
+use crate::convert::input::{Object, template};
+use crate::convert::{Context, Lookup, NoteKind, ObjectKind, ObjectRef};
+use crate::model::pod::text;
+use crate::model::{ImageConfig, ParentName, Placement, RevisionId, Snapshot, keys, pod};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A file or a folder of manifests, or - for standard input. May be repeated
+    #[arg(short, long = "filename", value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// How to print the manifests. Several are printed as YAML documents, or as a JSON List
+    #[arg(short, long, value_enum, default_value_t = Format::Yaml)]
+    output: Format,
+    /// The namespace of objects that name none
+    #[arg(short, long, default_value = "default")]
+    namespace: String,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Yaml,
+    Json,
+}
+
+pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let mut objects = Vec::new();
+    for file in &args.files {
+        objects.extend(files::read(file)?);
+    }
+    ensure!(!objects.is_empty(), "the input holds no object");
+    for object in &mut objects {
+        if let Some(metadata) = object.value.get_mut("metadata").and_then(Value::as_object_mut) {
+            metadata.entry("namespace").or_insert(args.namespace.as_str().into());
+        }
+    }
+
+    let cluster = Cluster::new(&objects);
+    let mut outcomes = Vec::new();
+    for object in &objects {
+        let kind = text(&object.value["kind"]);
+        let Some(parent) = template::first_pod(&object.value) else {
+            // Or a misspelt workload would pass the guard unseen.
+            let is_known = object.value["apiVersion"] != "apps/v1" || kind == "ControllerRevision";
+            ensure!(is_known, "{}: apps/v1 has no kind {kind:?}", object.origin);
+            continue;
+        };
+        if matches!(kind, "Pod" | "DaemonSet" | "Deployment" | "StatefulSet")
+            || pod::opts_in(&parent)
+        {
+            let (namespace, name) = (pod::namespace(&object.value), pod::name(&object.value));
+            tell(&format!("{}: {kind} {namespace}/{name}", object.origin));
+            outcomes.push(cluster.render(parent));
+        }
+    }
+    if outcomes.is_empty() {
+        tell("the input holds no Pod, DaemonSet, Deployment or StatefulSet");
+    }
+
+    let manifests: Vec<&Value> = outcomes.iter().flatten().collect();
+    match io::stdout().write_all(args.output.print(&manifests)?.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot print"),
+        _ if manifests.len() < outcomes.len() => Ok(ExitCode::FAILURE),
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+/// The input's core objects, by kind, namespace and name. As in `kubectl apply`, the last one wins.
+struct Cluster<'a>(BTreeMap<[&'a str; 3], &'a Value>);
+
+impl<'a> Cluster<'a> {
+    fn new(objects: &'a [Object]) -> Self {
+        let core = objects.iter().map(|object| &object.value).filter(|o| o["apiVersion"] == "v1");
+        Self(core.map(|o| ([text(&o["kind"]), pod::namespace(o), pod::name(o)], o)).collect())
+    }
+
+    fn find(&self, kind: &str, namespace: &str, name: &str) -> Option<&'a Value> {
+        self.0.get(&[kind, namespace, name]).copied()
+    }
+
+    /// Tells what becomes of the parent. `None` if it is refused.
+    fn render(&self, mut parent: Value) -> Option<Value> {
+        let account =
+            self.find("ServiceAccount", pod::namespace(&parent), pod::service_account(&parent));
+        template::admit(&mut parent, account.unwrap_or(&Value::Null));
+        if let Some((key, value)) = pod::near_miss(&parent) {
+            remark(
+                "warning",
+                &format!(
+                    "metadata.annotations[{key}]: {value:?} is not \"true\", so no checkpoint is made"
+                ),
+            );
+        } else if !pod::opts_in(&parent) {
+            let key = keys::OPT_IN[0];
+            remark(
+                "warning",
+                &format!(
+                    "metadata.annotations: no checkpoint is made until the pod has {key}: \"true\""
+                ),
+            );
+        }
+
+        assume_trust_bundles(&mut parent);
+        let mut objects = BTreeMap::from([(ObjectRef::TRUST_BUNDLES, json!({"items": []}))]);
+        let mut named = convert::named_keys(&parent);
+        named.remove(&ObjectRef::TRUST_BUNDLES);
+        for (object, keys) in named {
+            let found = self.find(&format!("{:?}", object.kind), &object.namespace, &object.name);
+            let value = found.cloned().unwrap_or_else(|| {
+                remark("absent", &format!("{object} is not in the input, so its keys are assumed"));
+                placeholder(&object, keys)
+            });
+            objects.insert(object, value);
+        }
+        let images = pod::containers(&parent).map(|container| {
+            let image = text(&container["image"]);
+            let entrypoint = vec![format!("<the entry point of {image}>")];
+            (image.to_owned(), ImageConfig { entrypoint, cmd: Vec::new() })
+        });
+        let context = Context {
+            objects: &|object| objects.get(object).map_or(Lookup::Unknown, Lookup::Found),
+            images: &images.collect(),
+            api_server: Some(("<the host in the node's kubeconfig>", 6443)),
+        };
+
+        let conversion = convert::convert_or_list(&parent, &context)
+            .map_err(|obstacles| obstacles.iter().for_each(|o| remark("refused", o.sentence())))
+            .ok()?;
+        for (kind, label) in [
+            (NoteKind::Dropped, "dropped"),
+            (NoteKind::Rewritten, "rewritten"),
+            (NoteKind::Warning, "warning"),
+        ] {
+            for note in conversion.notes.iter().filter(|note| note.kind == kind) {
+                remark(label, &format!("{}: {}", note.field, note.why));
+            }
+        }
+        Some(manifest(&conversion.draft.snapshot, &parent))
+    }
+}
+
+/// They are the cluster's own and leave no trace in a manifest, so none need be in the input.
+fn assume_trust_bundles(parent: &mut Value) {
+    let volumes = parent.pointer_mut("/spec/volumes").and_then(Value::as_array_mut);
+    let lists = volumes
+        .into_iter()
+        .flatten()
+        .filter_map(|v| v.pointer_mut("/projected/sources")?.as_array_mut());
+    for bundle in lists.flatten().filter_map(|s| s.get_mut("clusterTrustBundle")?.as_object_mut()) {
+        bundle.insert("optional".into(), true.into());
+    }
+}
+
+/// Stands for an object that the cluster is expected to have.
+fn placeholder(object: &ObjectRef, mut keys: BTreeSet<&str>) -> Value {
+    if object.kind == ObjectKind::Secret {
+        // Any key at all makes an `envFrom` need the launcher.
+        keys.insert("unknown");
+    }
+    let value = |key: &str| match object.kind {
+        ObjectKind::Secret => BASE64_STANDARD.encode("unknown"),
+        _ => format!("<key {key} of {object}>"),
+    };
+    json!({"data": keys.into_iter().map(|key| (key, value(key))).collect::<Value>()})
+}
+
+fn manifest(snapshot: &Snapshot, parent: &Value) -> Value {
+    // A real revision is named after its content, Secrets included, with a salt that only the node has.
+    let revision = RevisionId::placeholder();
+    let store = Path::new("/etc/kubernetes/checkpoints");
+    let workload = store.join("workloads").join(snapshot.workload.to_string().replace('/', "_"));
+    snapshot.manifest(&Placement {
+        revision: &revision,
+        parent: &ParentName { name: pod::name(parent).into(), uid: pod::uid(parent).into() },
+        node_name: "",
+        files: workload.join(format!("revisions/{revision}/files")),
+        live: workload.join("live"),
+        launcher: store.join("bin/pod-checkpointer"),
+        static_copy: false,
+    })
+}
+
+impl Format {
+    fn print(self, manifests: &[&Value]) -> anyhow::Result<String> {
+        Ok(match (self, manifests) {
+            (_, []) => String::new(),
+            (Self::Yaml, _) => {
+                let unwrapped = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX };
+                let documents = manifests.iter().map(|manifest| {
+                    serde_saphyr::to_string_with_options(manifest, unwrapped.clone())
+                });
+                documents.collect::<Result<Vec<_>, _>>()?.join("---\n")
+            }
+            (Self::Json, [manifest]) => format!("{manifest:#}\n"),
+            (Self::Json, _) => {
+                format!("{:#}\n", json!({"apiVersion": "v1", "kind": "List", "items": manifests}))
+            }
+        })
+    }
+}
+
+fn remark(label: &str, sentence: &str) {
+    tell(&format!("  {label:<9} {sentence}"));
+}
+
+/// A reader that has gone away must not change the verdict.
+fn tell(line: &str) {
+    let _ignored = writeln!(io::stderr(), "{line}");
+}

@@ -1,0 +1,93 @@
+//! What the commands that work with no API have in common.
+
+mod changes;
+mod erase;
+
+use anyhow::{Context, Result, bail};
+
+pub(crate) use self::changes::changes;
+pub(crate) use self::erase::{check_has_no_parent, forget, purge, standing_in};
+use crate::model::{Origin, Record, RevisionId, RuntimePod, WorkloadId};
+use crate::store::{Layout, Store};
+
+/// Opens a store that must exist already: a command never creates one.
+pub(crate) fn open(layout: Layout) -> Result<Store> {
+    let store = Store::open(layout)?;
+    if !store.exists() {
+        let path = store.layout().store.display();
+        match std::fs::read_dir(&store.layout().store) {
+            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+                bail!("cannot read {path}: run this as root")
+            }
+            _ => bail!("there is no store in {path}: check --checkpoint-path"),
+        }
+    }
+    Ok(store)
+}
+
+/// Finds a workload by `NAME`, `NAMESPACE/NAME`, `KIND/NAME` or `NAMESPACE/KIND/NAME`.
+pub(crate) fn find(store: &Store, wanted: &str) -> Result<(WorkloadId, Record)> {
+    let is_called = |id: &WorkloadId| {
+        let (namespace, kind, name) = (&id.namespace, id.kind.as_str(), &id.name);
+        [name.clone(), format!("{namespace}/{name}"), format!("{kind}/{name}"), id.to_string()]
+            .contains(&wanted.to_owned())
+    };
+    let found: Vec<_> = store.records().iter().filter(|(id, _)| is_called(id)).collect();
+    match found[..] {
+        [(id, record)] => Ok((id.clone(), record.clone())),
+        [] => {
+            bail!("no workload is called {wanted}; this node has {}", list(store.records().keys()))
+        }
+        _ => bail!("{wanted} could mean {}; say which", list(found.iter().map(|(id, _)| id))),
+    }
+}
+
+/// Finds a revision by its name or the start of it. A damaged one is an error.
+pub(crate) fn revision(
+    store: &Store,
+    id: &WorkloadId,
+    record: &Record,
+    wanted: &str,
+) -> Result<RevisionId> {
+    let all = || record.revisions.iter().map(|standing| &standing.id);
+    let found: Vec<_> = all().filter(|known| known.as_str().starts_with(wanted)).collect();
+    let revision = match found[..] {
+        [revision] if !wanted.is_empty() => revision,
+        [_, _, ..] => bail!("{wanted:?} could mean {}; say which", list(found)),
+        _ => bail!("{id} has no revision {wanted:?}; it has {}", list(all())),
+    };
+    store
+        .read_draft(id, revision)
+        .with_context(|| format!("revision {revision} cannot be used"))?;
+    Ok(revision.clone())
+}
+
+/// The first of `preferred` that is whole, or else the newest that is.
+pub(crate) fn first_whole<'a>(
+    store: &Store,
+    id: &WorkloadId,
+    record: &'a Record,
+    preferred: impl Iterator<Item = &'a RevisionId>,
+) -> Result<RevisionId> {
+    let found = store.whole_revisions(id, record, preferred).next();
+    found.cloned().with_context(|| format!("{id} has no whole revision; see `status`"))
+}
+
+/// The checkpoints that have a running container, each with its workload.
+pub(crate) fn live_checkpoints(
+    running: &[RuntimePod],
+) -> impl Iterator<Item = (&WorkloadId, &RuntimePod)> {
+    running.iter().filter(|pod| pod.is_alive()).filter_map(|pod| match &pod.origin {
+        Origin::Checkpoint { workload, .. } => Some((workload, pod)),
+        Origin::Api { .. } | Origin::Static(_) => None,
+    })
+}
+
+pub(crate) fn is_own(store: &Store, id: &WorkloadId) -> bool {
+    store.records().get(id).is_some_and(|record| record.own)
+}
+
+pub(crate) fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
+    if items.is_empty() { "none".to_owned() } else { items.join(", ") }
+}

@@ -1,0 +1,77 @@
+//! The status for people: a table in kubectl's style, what is wrong, and last the verdict.
+
+use super::Report;
+use crate::model::RevisionId;
+use crate::report::{NodeStatus, WorkloadStatus};
+
+const HEADER: &str = "NODE NAMESPACE NAME STATE SERVED-BY ACTIVE ASSIGNED LAST-KNOWN-GOOD ERROR";
+const NONE: &str = "<none>";
+
+pub(super) fn render(report: &Report) -> String {
+    let (nodes, names_nodes) = match report {
+        Report::Node(status) => (std::slice::from_ref(status), false),
+        Report::Cluster { nodes, .. } => (nodes.as_slice(), true),
+    };
+    let rows = nodes.iter().flat_map(|node| node.workloads.iter().map(|w| row(&node.node, w)));
+    let rows = std::iter::once(HEADER.split(' ').collect()).chain(rows);
+    let rows: Vec<Vec<&str>> = rows.map(|mut row| row.split_off((!names_nodes).into())).collect();
+    let table = if rows.len() > 1 { align(&rows) } else { vec!["No checkpoints found.".into()] };
+
+    let remarks = nodes.iter().flat_map(|node| {
+        let prefix = if names_nodes { format!("{}: ", node.node) } else { String::new() };
+        remarks(node).map(move |remark| format!("{prefix}{remark}"))
+    });
+    let paragraphs = [table, remarks.collect(), vec![verdict(report)]];
+    let paragraphs = paragraphs.iter().filter(|lines| !lines.is_empty());
+    paragraphs.map(|lines| lines.join("\n") + "\n").collect::<Vec<_>>().join("\n")
+}
+
+fn row<'a>(node: &'a str, workload: &'a WorkloadStatus) -> Vec<&'a str> {
+    let revision = |id: &'a Option<RevisionId>| id.as_ref().map_or(NONE, RevisionId::as_str);
+    vec![
+        node,
+        &workload.namespace,
+        &workload.name,
+        &workload.state,
+        &workload.served_by,
+        revision(&workload.active),
+        revision(&workload.assigned),
+        revision(&workload.last_known_good),
+        workload.error.as_ref().map_or(NONE, |error| &error.reason),
+    ]
+}
+
+fn align(rows: &[Vec<&str>]) -> Vec<String> {
+    let width =
+        |column| rows.iter().filter_map(|row| row.get(column)).map(|c: &&str| c.len()).max();
+    let line = |row: &Vec<&str>| {
+        let cells = row.iter().enumerate();
+        let cells = cells.map(|(column, cell)| format!("{cell:0$}", width(column).unwrap_or(0)));
+        cells.collect::<Vec<_>>().join("   ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
+}
+
+fn remarks(node: &NodeStatus) -> impl Iterator<Item = String> {
+    let errors = node.workloads.iter().filter_map(|workload| {
+        let error = workload.error.as_ref()?;
+        Some(format!("Error: {}: {}: {}", error.reason, workload.id(), error.message))
+    });
+    let warnings = node.warnings.iter().map(|finding| format!("Warning: {finding}"));
+    errors.chain(warnings).chain(node.reasons.iter().map(|finding| format!("Unsafe: {finding}")))
+}
+
+fn verdict(report: &Report) -> String {
+    match report {
+        Report::Node(_) if report.is_safe() => "Safe to reboot.".to_owned(),
+        Report::Node(_) => "Not safe to reboot.".to_owned(),
+        Report::Cluster { safe_to_reboot: true, .. } => "Every node is safe to reboot.".to_owned(),
+        Report::Cluster { nodes, .. } if nodes.is_empty() => {
+            "Not safe to reboot: no Node is a master, or has a status.".to_owned()
+        }
+        Report::Cluster { nodes, .. } => {
+            let names = nodes.iter().filter(|node| !node.safe_to_reboot).map(|n| n.node.as_str());
+            format!("Not safe to reboot: {}.", names.collect::<Vec<_>>().join(", "))
+        }
+    }
+}

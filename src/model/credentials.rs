@@ -1,0 +1,45 @@
+//! What is known of the credentials that a boot depends on: dates and paths, never a file's content.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::record::Records;
+use super::revision::RevisionId;
+use super::workload::WorkloadId;
+
+pub(crate) type Revisions = BTreeSet<(WorkloadId, RevisionId)>;
+
+#[derive(Debug, Default)]
+pub(crate) struct Credentials {
+    pub(crate) certificates: BTreeSet<Certificate>,
+    /// The revisions whose way into the API is a token that dies with the parent.
+    pub(crate) bound: Revisions,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Certificate {
+    /// `None` for the kubelet's.
+    pub(crate) workload: Option<WorkloadId>,
+    pub(crate) place: String,
+    pub(crate) expires: Timestamp,
+}
+
+/// The revisions that a boot would try. An older one's certificate cannot be renewed, and must not
+/// hold the node back for good.
+pub(crate) fn revisions_at_boot(records: &Records) -> Revisions {
+    let in_service = records.iter().filter(|(_, record)| record.is_in_service());
+    let revisions = in_service.flat_map(|(id, record)| {
+        let newest = record.assigned().map(|standing| &standing.id);
+        let all = [newest, record.last_known_good(), record.state.active()];
+        all.into_iter().flatten().map(|revision| (id.clone(), revision.clone()))
+    });
+    revisions.collect()
+}
+
+impl Credentials {
+    pub(crate) fn earliest_expiry(&self, workload: Option<&WorkloadId>) -> Option<Timestamp> {
+        let its = self.certificates.iter().filter(|c| c.workload.as_ref() == workload);
+        its.map(|certificate| certificate.expires).min()
+    }
+}

@@ -1,0 +1,27 @@
+//! Plain data, and what can be read from it. No I/O, no clock.
+
+mod credentials;
+mod decision;
+mod images;
+pub(crate) mod keys;
+pub(crate) mod launcher;
+pub(crate) mod node_address;
+mod observed;
+pub(crate) mod pod;
+mod reason;
+mod record;
+mod revision;
+mod shape;
+mod token;
+mod workload;
+
+pub(crate) use self::credentials::*;
+pub(crate) use self::decision::*;
+pub(crate) use self::images::*;
+pub(crate) use self::observed::*;
+pub(crate) use self::reason::*;
+pub(crate) use self::record::*;
+pub(crate) use self::revision::*;
+pub(crate) use self::shape::*;
+pub(crate) use self::token::*;
+pub(crate) use self::workload::*;

@@ -1,0 +1,286 @@
+//! Everything that a plan is made from. For every source, unknown is distinct from empty.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::time::Instant;
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::reason::Problem;
+use super::record::{KubeletLimits, Orders};
+use crate::model::{Component, RevisionId, Role, Shape, WorkloadId};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Now {
+    /// Every timer runs on this.
+    pub(crate) instant: Instant,
+    /// Only for what people read, and for the age of a container.
+    pub(crate) wall: Timestamp,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Observed<'a> {
+    pub(crate) disk: &'a OnDisk,
+    /// `None` while the runtime does not answer.
+    pub(crate) runtime: Option<&'a [RuntimePod]>,
+    /// Whether the runtime has an image. One that it could not be asked about is left out.
+    pub(crate) images: &'a BTreeMap<String, bool>,
+    /// The last result of each probe that the previous plan asked for, by container ID.
+    pub(crate) probes: &'a BTreeMap<String, bool>,
+    /// This node's.
+    pub(crate) address: Option<IpAddr>,
+    pub(crate) api: Reach,
+    /// `None` unless a complete list is in hand and its watch is unbroken.
+    pub(crate) pods: Option<&'a PodList>,
+    /// `None` while the API does not say whether it has this node.
+    pub(crate) node: Option<&'a ApiNode>,
+    /// What is fresh of the evidence that the previous plan asked for.
+    pub(crate) evidence: &'a BTreeMap<WorkloadId, Evidence>,
+    /// Actions of earlier plans that failed.
+    pub(crate) faults: &'a BTreeMap<WorkloadId, Problem>,
+}
+
+/// Whether the API answers. A refusal is an answer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Reach {
+    /// The first look is not back yet.
+    #[default]
+    Unknown,
+    Answers,
+    Away,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ApiNode {
+    pub(crate) name: String,
+    /// `None` if the API has no Node of that name.
+    pub(crate) uid: Option<String>,
+    pub(crate) labels: BTreeMap<String, String>,
+    /// When an apiserver first started on what etcd now holds, if the previous plan asked.
+    pub(crate) cluster_created: Option<Timestamp>,
+}
+
+/// That some copy of a component has done its job: an apiserver served, or a Lease was renewed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Evidence {
+    /// It did so at some moment after this.
+    pub(crate) after: Instant,
+    pub(crate) doer: Doer,
+}
+
+/// What is known of the copy that does a component's job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Doer {
+    /// It may be this node's.
+    Any,
+    AnotherNode,
+    /// This node is set to use its own apiserver, so no other counts.
+    MustBeThisNode,
+}
+
+/// The store and the kubelet's manifest folder.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct OnDisk {
+    pub(crate) revisions: BTreeMap<WorkloadId, BTreeMap<RevisionId, StoredRevision>>,
+    pub(crate) manifests: Vec<OurManifest>,
+    pub(crate) foreign: Vec<ForeignManifest>,
+    pub(crate) orders: Orders,
+    pub(crate) kubelet: KubeletLimits,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct StoredRevision {
+    pub(crate) shape: Rc<Shape>,
+    /// Its checksums held when they were last verified.
+    pub(crate) whole: bool,
+    /// The UIDs of the pods that its tokens are bound to.
+    pub(crate) token_holders: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct OurManifest {
+    pub(crate) workload: WorkloadId,
+    pub(crate) revision: RevisionId,
+    pub(crate) role: Role,
+    pub(crate) shape: Rc<Shape>,
+    /// It says what its revision says.
+    pub(crate) intact: bool,
+}
+
+/// Someone else's static pod.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ForeignManifest {
+    pub(crate) file: String,
+    pub(crate) component: Option<Component>,
+    /// We find no pod in it. The kubelet may.
+    pub(crate) is_unreadable: bool,
+    /// It is a copy of this workload's manifest under another file name.
+    pub(crate) copy_of: Option<WorkloadId>,
+    /// `export` made it from this workload.
+    pub(crate) export_of: Option<WorkloadId>,
+}
+
+/// This node's pods, mirror pods aside.
+#[derive(Clone, Debug)]
+pub(crate) struct PodList {
+    /// When the consistent read that the watch continues was sent.
+    pub(crate) listed_at: Instant,
+    /// The namespaces that were listed, if not all.
+    pub(crate) namespaces: Option<BTreeSet<String>>,
+    pub(crate) pods: Vec<ApiPod>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct ApiPod {
+    pub(crate) workload: WorkloadId,
+    pub(crate) uid: String,
+    pub(crate) name: String,
+    pub(crate) created: Timestamp,
+    /// It has the annotation, in a namespace that counts.
+    pub(crate) opts_in: bool,
+    pub(crate) terminating: bool,
+    /// Failed or Succeeded: the kubelet will never start it again.
+    pub(crate) terminal: bool,
+    pub(crate) role: Role,
+    pub(crate) shape: Rc<Shape>,
+    pub(crate) node_selector: BTreeMap<String, String>,
+    pub(crate) hold_up: Option<HoldUp>,
+    /// What the last attempt to save it came to. `None` if there was none.
+    pub(crate) saved: Option<Saved>,
+}
+
+/// Why the kubelet says that a pod is not starting.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum HoldUp {
+    /// It tries again this long after the exit of that attempt.
+    BackOff { delay: std::time::Duration, attempt: u32 },
+    /// It cannot pull an image or create a container, for this reason.
+    Stuck(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Saved {
+    pub(crate) revision: Option<RevisionId>,
+    /// When the data of a Secret or ConfigMap in that revision last changed.
+    pub(crate) data_changed: Option<Timestamp>,
+    pub(crate) fault: Option<Problem>,
+}
+
+/// A pod's newest sandbox, with the newest container of each name in it.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct RuntimePod {
+    pub(crate) uid: String,
+    pub(crate) name: String,
+    pub(crate) namespace: String,
+    pub(crate) origin: Origin,
+    pub(crate) sandbox: String,
+    pub(crate) ready: bool,
+    pub(crate) created: Timestamp,
+    pub(crate) containers: Vec<Container>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Origin {
+    Api { opts_in: bool },
+    Checkpoint { workload: WorkloadId, revision: RevisionId },
+    Static(Option<Component>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Container {
+    pub(crate) id: String,
+    pub(crate) name: String,
+    pub(crate) created: Timestamp,
+    /// How many ran before it in this pod.
+    pub(crate) attempt: u32,
+    pub(crate) state: ContainerState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ContainerState {
+    Created,
+    Running,
+    Exited(Exit),
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Exit {
+    pub(crate) at: Timestamp,
+    pub(crate) code: i32,
+    pub(crate) out_of_memory: bool,
+}
+
+impl<'a> Observed<'a> {
+    pub(crate) fn without_api(disk: &'a OnDisk, runtime: Option<&'a [RuntimePod]>) -> Self {
+        Self {
+            disk,
+            runtime,
+            images: const { &BTreeMap::new() },
+            probes: const { &BTreeMap::new() },
+            address: None,
+            api: Reach::Unknown,
+            pods: None,
+            node: None,
+            evidence: const { &BTreeMap::new() },
+            faults: const { &BTreeMap::new() },
+        }
+    }
+}
+
+impl ForeignManifest {
+    /// The kubelet says what an unreadable file is: it is taken for any static pod that runs or starts.
+    pub(crate) fn has_role(&self, role: Role, runtime: &[RuntimePod]) -> bool {
+        let Role::ControlPlane(component) = role else { return false };
+        let runs = |pod: &RuntimePod| {
+            let is_starting = pod.ready && pod.containers.iter().all(|c| c.exit().is_none());
+            pod.origin == Origin::Static(Some(component)) && (is_starting || pod.is_alive())
+        };
+        self.component == Some(component) || (self.is_unreadable && runtime.iter().any(runs))
+    }
+
+    /// Whether it keeps this workload's checkpoint from being activated.
+    pub(crate) fn replaces(&self, id: &WorkloadId, role: Role, runtime: &[RuntimePod]) -> bool {
+        [&self.copy_of, &self.export_of].into_iter().flatten().any(|of| of == id)
+            || self.has_role(role, runtime)
+    }
+}
+
+impl RuntimePod {
+    pub(crate) fn container(&self, name: &str) -> Option<&Container> {
+        self.containers.iter().find(|container| container.name == name)
+    }
+
+    pub(crate) fn running(&self) -> impl Iterator<Item = &Container> {
+        self.containers.iter().filter(|container| container.state == ContainerState::Running)
+    }
+
+    pub(crate) fn is_alive(&self) -> bool {
+        self.running().next().is_some()
+    }
+}
+
+impl Container {
+    pub(crate) fn exit(&self) -> Option<Exit> {
+        match self.state {
+            ContainerState::Exited(exit) => Some(exit),
+            _ => None,
+        }
+    }
+}
+
+impl Exit {
+    /// Whether the program gave up, rather than being told to stop.
+    pub(crate) fn is_crash(self) -> bool {
+        const KILLED: i32 = 137;
+        const TERMINATED: i32 = 143;
+        self.out_of_memory || !matches!(self.code, 0 | KILLED | TERMINATED)
+    }
+}
+
+impl PodList {
+    pub(crate) fn covers(&self, workload: &WorkloadId) -> bool {
+        self.namespaces.as_ref().is_none_or(|listed| listed.contains(&workload.namespace))
+    }
+}

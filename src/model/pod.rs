@@ -1,0 +1,91 @@
+//! Lenient reads of a pod held as JSON. A typed round trip would drop the fields of newer clusters.
+
+use serde_json::Value;
+
+use crate::model::keys;
+
+/// The items of a list, or none if the value is anything else.
+pub(crate) fn items(list: &Value) -> std::slice::Iter<'_, Value> {
+    list.as_array().map(Vec::as_slice).unwrap_or_default().iter()
+}
+
+/// A string, or the empty one, which is how the API reads an absent string.
+pub(crate) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub(crate) fn name(object: &Value) -> &str {
+    text(&object["metadata"]["name"])
+}
+
+pub(crate) fn namespace(object: &Value) -> &str {
+    object["metadata"]["namespace"].as_str().filter(|name| !name.is_empty()).unwrap_or("default")
+}
+
+pub(crate) fn uid(object: &Value) -> &str {
+    text(&object["metadata"]["uid"])
+}
+
+pub(crate) fn label<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
+    object["metadata"]["labels"][key].as_str()
+}
+
+pub(crate) fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
+    object["metadata"]["annotations"][key].as_str()
+}
+
+pub(crate) fn service_account(pod: &Value) -> &str {
+    let names = ["serviceAccountName", "serviceAccount"].map(|field| text(&pod["spec"][field]));
+    names.into_iter().find(|name| !name.is_empty()).unwrap_or("default")
+}
+
+pub(crate) fn is_true(value: &str) -> bool {
+    matches!(value, "true" | "True" | "TRUE")
+}
+
+pub(crate) fn is_mirror(pod: &Value) -> bool {
+    annotation(pod, keys::MIRROR).is_some()
+}
+
+pub(crate) fn opts_in(pod: &Value) -> bool {
+    keys::OPT_IN.iter().filter_map(|key| annotation(pod, key)).any(is_true)
+}
+
+/// An opt-in annotation whose value is neither true nor `false`, as key and value.
+pub(crate) fn near_miss(pod: &Value) -> Option<(&'static str, &str)> {
+    let mut values = keys::OPT_IN.into_iter().filter_map(|key| Some((key, annotation(pod, key)?)));
+    values.find(|(_, value)| !opts_in(pod) && *value != "false")
+}
+
+/// Init containers, sidecars and ordinary containers.
+pub(crate) fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
+    items(&pod["spec"]["initContainers"]).chain(items(&pod["spec"]["containers"]))
+}
+
+pub(crate) fn command_line(container: &Value) -> impl Iterator<Item = &str> {
+    items(&container["command"]).chain(items(&container["args"])).map(text)
+}
+
+/// The value of a container's `--name=value` or `--name value`. A bare `--name` is `true`.
+pub(crate) fn flag<'a>(container: &'a Value, name: &str) -> Option<&'a str> {
+    let words: Vec<&str> = command_line(container).collect();
+    words.iter().enumerate().rev().find_map(|(index, word)| {
+        match word.strip_prefix("--")?.strip_prefix(name)? {
+            "" => {
+                words.get(index + 1).copied().filter(|next| !next.starts_with('-')).or(Some("true"))
+            }
+            rest => rest.strip_prefix('='),
+        }
+    })
+}
+
+/// A port given as a number, or by the name that the container declares for it.
+pub(crate) fn port_number(container: &Value, port: &Value) -> Option<u16> {
+    let number = match port {
+        Value::String(name) => {
+            &items(&container["ports"]).find(|port| text(&port["name"]) == name)?["containerPort"]
+        }
+        number => number,
+    };
+    number.as_u64()?.try_into().ok()
+}

@@ -1,0 +1,290 @@
+//! What must be remembered across a power cut.
+//!
+//! These types are stored on disk, so a change to them is a change of format.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use k8s_openapi::jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::reason::Problem;
+use crate::model::{ParentName, RevisionId, Role, WorkloadId};
+
+pub(crate) type Records = BTreeMap<WorkloadId, Record>;
+
+/// One workload's state.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct Record {
+    pub(crate) role: Role,
+    /// This is the checkpointer's own workload.
+    pub(crate) own: bool,
+    pub(crate) state: State,
+    /// Oldest first. A revision that is assigned again moves to the end.
+    pub(crate) revisions: Vec<Standing>,
+    /// By UID. With no API, this is how the runtime's pods are recognised.
+    pub(crate) parents: BTreeMap<String, Parent>,
+    /// The parent that its manifests name. It does not change while one is active.
+    pub(crate) stands_for: ParentName,
+    /// Counts activations, from 1 to 99, and ends the pod's name. The kubelet starts a new name at
+    /// once. One that it knows inherits a back-off, or waits for a clean-up that needs the API.
+    pub(crate) stint: u8,
+    /// The node's address, if this activation's manifest does not ask the kubelet for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) address: Option<IpAddr>,
+    pub(crate) node_selector: BTreeMap<String, String>,
+    /// Of the Node on which it last had a parent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) node_uid: Option<String>,
+    /// How often it was stopped on a hint, and its component did not come to work elsewhere.
+    pub(crate) failed_experiments: u8,
+    pub(crate) status: Status,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", tag = "name")]
+pub(crate) enum State {
+    #[default]
+    Standby,
+    StandingIn {
+        revision: RevisionId,
+    },
+    HandingOver,
+    FellBack {
+        revision: RevisionId,
+        /// The UID of the parent that failed, and the revision that it had.
+        parent: String,
+        from: Option<RevisionId>,
+    },
+    /// An operator chose the revision.
+    Pinned {
+        revision: RevisionId,
+    },
+    Retiring,
+    /// An essential Deployment's replica has moved away. This waits until it is needed.
+    Reserve,
+}
+
+/// What is known of a revision.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Standing {
+    pub(crate) id: RevisionId,
+    pub(crate) saved: Timestamp,
+    pub(crate) proven: bool,
+    pub(crate) failure: Option<Failure>,
+    /// Its parent had pull secrets, which a snapshot does not keep.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) needs_pull_secret: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Failure {
+    pub(crate) why: String,
+    /// Another revision did better, so the cause does not lie elsewhere.
+    pub(crate) confirmed: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct Parent {
+    pub(crate) name: String,
+    pub(crate) created: Timestamp,
+    pub(crate) standing: ParentStanding,
+    /// A pod of this workload that no longer asks to be checkpointed.
+    pub(crate) opted_out: bool,
+    /// What it would start with now.
+    pub(crate) revision: Option<RevisionId>,
+    /// Its latest run, and what that started with, if we can be sure.
+    pub(crate) run: Option<Run>,
+    /// It has had its one retry on this revision.
+    pub(crate) retried: bool,
+    /// Why it is not saved, or not completely.
+    pub(crate) fault: Option<Problem>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum ParentStanding {
+    #[default]
+    Live,
+    /// Failed or Succeeded, and still in the API.
+    Terminal,
+    /// Deleted, though its containers may still run.
+    Terminating,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Run {
+    /// The ID of the pod's oldest long-running container.
+    pub(crate) container: String,
+    pub(crate) sandbox: String,
+    pub(crate) started_with: Option<RevisionId>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct Status {
+    pub(crate) assigned: Option<RevisionId>,
+    pub(crate) active: Option<RevisionId>,
+    pub(crate) served_by: ServedBy,
+    pub(crate) last_known_good: Option<RevisionId>,
+    pub(crate) error: Option<Problem>,
+    pub(crate) since: Since,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum ServedBy {
+    Parent,
+    Checkpoint,
+    #[default]
+    None,
+}
+
+/// When each field of the status last changed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct Since {
+    pub(crate) assigned: Option<Timestamp>,
+    pub(crate) active: Option<Timestamp>,
+    pub(crate) served_by: Option<Timestamp>,
+    pub(crate) last_known_good: Option<Timestamp>,
+    pub(crate) error: Option<Timestamp>,
+}
+
+/// What the node's kubelet will accept, as last heard.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct KubeletLimits {
+    /// How many checkpoints fit beside the node's pods, unless all do.
+    pub(crate) pod_slots: Option<usize>,
+    /// It is known to let any pod use an image that was pulled with another's secret.
+    pub(crate) shares_pulled_images: bool,
+}
+
+/// An operator's standing orders. Commands write them, and the daemon only reads them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct Orders {
+    pub(crate) pause: Option<Pause>,
+    pub(crate) pins: BTreeMap<WorkloadId, RevisionId>,
+    /// Workloads that `unpivot` has replaced with static pods.
+    pub(crate) unpivoted: BTreeSet<WorkloadId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Pause {
+    /// Active checkpoints stay as they are.
+    Hold,
+    /// Active checkpoints are stopped.
+    Stop,
+}
+
+impl Record {
+    /// Makes a revision the newest. One that is already known keeps its verdict.
+    pub(crate) fn assign(&mut self, id: &RevisionId, saved: Timestamp) {
+        let known = self.revisions.iter().position(|standing| standing.id == *id);
+        let standing = match known {
+            Some(index) => self.revisions.remove(index),
+            None => Standing {
+                id: id.clone(),
+                saved,
+                proven: false,
+                failure: None,
+                needs_pull_secret: false,
+            },
+        };
+        self.revisions.push(standing);
+    }
+
+    /// Those that are in the API, and ask for a checkpoint. By UID.
+    pub(crate) fn asking_parents(&self) -> impl Iterator<Item = (&String, &Parent)> {
+        let parents = self.parents.iter();
+        parents.filter(|(_, p)| p.standing != ParentStanding::Terminating && !p.opted_out)
+    }
+
+    pub(crate) fn count_stint(&mut self) {
+        (self.stint, self.address) = (self.stint % 99 + 1, None);
+    }
+
+    pub(crate) fn assigned(&self) -> Option<&Standing> {
+        self.revisions.last()
+    }
+
+    pub(crate) fn standing(&self, id: &RevisionId) -> Option<&Standing> {
+        self.revisions.iter().find(|standing| standing.id == *id)
+    }
+
+    pub(crate) fn standing_mut(&mut self, id: &RevisionId) -> Option<&mut Standing> {
+        self.revisions.iter_mut().find(|standing| standing.id == *id)
+    }
+
+    pub(crate) fn is_good(&self, id: &RevisionId) -> bool {
+        self.standing(id).is_some_and(Standing::is_good)
+    }
+
+    /// Whether a boot depends on this workload's checkpoint.
+    pub(crate) fn is_in_service(&self) -> bool {
+        !matches!(self.state, State::Retiring | State::Reserve)
+    }
+
+    /// With no revision there is nothing to lose.
+    pub(crate) fn is_essential(&self) -> bool {
+        self.role.is_essential() && !self.revisions.is_empty()
+    }
+
+    pub(crate) fn last_known_good(&self) -> Option<&RevisionId> {
+        self.revisions.iter().rfind(|standing| standing.is_good()).map(|standing| &standing.id)
+    }
+
+    /// The ways back, best first: the proven revisions from the newest, then those that could hold
+    /// their place, from the oldest.
+    pub(crate) fn ways_back(&self) -> impl Iterator<Item = &RevisionId> {
+        let proven = self.revisions.iter().rev().filter(|standing| standing.is_good());
+        let unproven = self.revisions.iter().filter(|s| !s.proven && s.failure.is_none());
+        proven.chain(unproven).map(|standing| &standing.id)
+    }
+}
+
+impl Standing {
+    pub(crate) fn is_good(&self) -> bool {
+        self.proven && self.failure.is_none()
+    }
+
+    pub(crate) fn verdict(&self) -> &'static str {
+        match self {
+            Self { failure: Some(_), .. } => "failed",
+            Self { proven: true, .. } => "proven",
+            _ => "unproven",
+        }
+    }
+}
+
+impl State {
+    /// The revision whose manifest belongs in the kubelet's folder.
+    pub(crate) fn active(&self) -> Option<&RevisionId> {
+        match self {
+            Self::StandingIn { revision }
+            | Self::FellBack { revision, .. }
+            | Self::Pinned { revision } => Some(revision),
+            Self::Standby | Self::HandingOver | Self::Retiring | Self::Reserve => None,
+        }
+    }
+
+    pub(crate) fn name(&self) -> &'static str {
+        match self {
+            Self::Standby => "standby",
+            Self::StandingIn { .. } => "standingIn",
+            Self::HandingOver => "handingOver",
+            Self::FellBack { .. } => "fellBack",
+            Self::Pinned { .. } => "pinned",
+            Self::Retiring => "retiring",
+            Self::Reserve => "reserve",
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! What must run, and what must answer, for a pod to serve.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::model::{Component, keys, launcher, node_address, pod};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Shape {
+    pub(crate) containers: Vec<ContainerShape>,
+    /// Two copies on the host's network want the same ports.
+    pub(crate) host_network: bool,
+    /// The component that it runs on the host's network, with its port.
+    pub(crate) component_port: Option<(Component, u16)>,
+    pub(crate) shares_port: bool,
+    /// An image that is present then says nothing of whether the pod can start.
+    pub(crate) pulls_always: bool,
+    pub(crate) termination_grace: Duration,
+    pub(crate) image_volumes: Vec<String>,
+    /// It names pull secrets, and does not say that it can do without them.
+    pub(crate) needs_pull_secret: bool,
+    /// A variable has the node's address as the pod's.
+    pub(crate) reads_pod_ip: bool,
+    pub(crate) priority: i64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct ContainerShape {
+    pub(crate) name: String,
+    pub(crate) kind: ContainerKind,
+    pub(crate) image: String,
+    pub(crate) probe: Option<Probe>,
+    pub(crate) reads_host_ip: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ContainerKind {
+    Init,
+    Sidecar,
+    Main,
+}
+
+/// A readiness probe that we can run ourselves.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Probe {
+    pub(crate) host: Option<String>,
+    pub(crate) port: u16,
+    pub(crate) timeout: Duration,
+    /// Without one, a TCP connection is enough.
+    pub(crate) request: Option<HttpRequest>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct HttpRequest {
+    pub(crate) tls: bool,
+    pub(crate) path: String,
+    pub(crate) headers: Vec<(String, String)>,
+    /// The probe is our own invention, and the server may refuse anonymous callers.
+    pub(crate) refusal_passes: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct ProbeTarget {
+    pub(crate) probe: Probe,
+    /// The sandbox that has the address, for a pod off the host's network.
+    pub(crate) sandbox: Option<String>,
+}
+
+impl Shape {
+    pub(crate) fn of(pod: &Value) -> Self {
+        let spec = &pod["spec"];
+        let init = pod::items(&spec["initContainers"]).map(|container| {
+            let is_sidecar = container["restartPolicy"] == "Always";
+            (container, if is_sidecar { ContainerKind::Sidecar } else { ContainerKind::Init })
+        });
+        let main =
+            pod::items(&spec["containers"]).map(|container| (container, ContainerKind::Main));
+        let containers = init.chain(main).map(|(container, kind)| ContainerShape {
+            name: pod::text(&container["name"]).to_owned(),
+            kind,
+            image: pod::text(&container["image"]).to_owned(),
+            probe: Probe::declared(container).or_else(|| Probe::for_apiserver(container)),
+            reads_host_ip: node_address::is_read(container, &node_address::HOST_FIELDS),
+        });
+        let image_volumes = pod::items(&spec["volumes"])
+            .filter_map(|volume| volume["image"]["reference"].as_str().map(str::to_owned));
+        let host_network = spec["hostNetwork"] == true;
+        Self {
+            containers: containers.collect(),
+            host_network,
+            component_port: pod::containers(pod).find_map(component_port).filter(|_| host_network),
+            shares_port: pod::containers(pod)
+                .any(|container| pod::flag(container, "permit-port-sharing") == Some("true")),
+            pulls_always: pod::containers(pod).any(|c| c["imagePullPolicy"] == "Always"),
+            termination_grace: Duration::from_secs(
+                spec["terminationGracePeriodSeconds"].as_u64().unwrap_or(30),
+            ),
+            image_volumes: image_volumes.collect(),
+            needs_pull_secret: pod::items(&spec["imagePullSecrets"]).len() > 0
+                && !pod::annotation(pod, keys::PULL_SECRETS_OPTIONAL).is_some_and(pod::is_true),
+            reads_pod_ip: host_network
+                && pod::containers(pod)
+                    .any(|c| node_address::is_read(c, &node_address::POD_FIELDS)),
+            priority: spec["priority"].as_i64().unwrap_or_default(),
+        }
+    }
+
+    pub(crate) fn of_kind(&self, kind: ContainerKind) -> impl Iterator<Item = &ContainerShape> {
+        self.containers.iter().filter(move |container| container.kind == kind)
+    }
+
+    pub(crate) fn long_running(&self) -> impl Iterator<Item = &ContainerShape> {
+        self.containers.iter().filter(|container| container.kind != ContainerKind::Init)
+    }
+
+    pub(crate) fn images(&self) -> impl Iterator<Item = &str> {
+        let containers = self.containers.iter().map(|container| &container.image);
+        containers.chain(&self.image_volumes).map(String::as_str)
+    }
+
+    pub(crate) fn reads_node_address(&self) -> bool {
+        self.reads_pod_ip || self.containers.iter().any(|container| container.reads_host_ip)
+    }
+
+    pub(crate) fn has_probe(&self) -> bool {
+        self.long_running().any(|container| container.probe.is_some())
+    }
+}
+
+/// By its program, which may follow the launcher's three words and hyperkube. A label is not enough:
+/// a component's helper may share it.
+pub(crate) fn component_port(container: &Value) -> Option<(Component, u16)> {
+    let is_launched = pod::command_line(container).nth(1) == Some(launcher::ARGUMENT);
+    let programs = pod::command_line(container).skip(if is_launched { 3 } else { 0 }).take(2);
+    let component =
+        programs.filter_map(|word| word.rsplit('/').next()).find_map(Component::named)?;
+    let port = pod::flag(container, "secure-port");
+    Some((component, port.map_or(Some(component.default_port()), |port| port.parse().ok())?))
+}
+
+impl Probe {
+    fn declared(container: &Value) -> Option<Self> {
+        let probe = &container["readinessProbe"];
+        let http = probe.get("httpGet");
+        let action = http.or(probe.get("tcpSocket"))?;
+        let header = |header: &Value| {
+            (pod::text(&header["name"]).to_owned(), pod::text(&header["value"]).to_owned())
+        };
+        Some(Self {
+            host: action["host"].as_str().filter(|host| !host.is_empty()).map(str::to_owned),
+            port: pod::port_number(container, &action["port"])?,
+            timeout: Duration::from_secs(probe["timeoutSeconds"].as_u64().unwrap_or(1).max(1)),
+            request: http.map(|http| HttpRequest {
+                tls: http["scheme"] == "HTTPS",
+                path: format!("/{}", pod::text(&http["path"]).trim_start_matches('/')),
+                headers: pod::items(&http["httpHeaders"]).map(header).collect(),
+                refusal_passes: false,
+            }),
+        })
+    }
+
+    /// An apiserver runs on long after it has closed its port, so "it runs" is never enough.
+    fn for_apiserver(container: &Value) -> Option<Self> {
+        let (Component::Apiserver, port) = component_port(container)? else { return None };
+        Some(Self {
+            host: pod::flag(container, "bind-address").map(str::to_owned),
+            port,
+            timeout: Duration::from_secs(5),
+            request: Some(HttpRequest {
+                tls: true,
+                path: "/readyz".to_owned(),
+                headers: Vec::new(),
+                refusal_passes: true,
+            }),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn probe_of(container: &Value) -> Option<Probe> {
+        Shape::of(&json!({"spec": {"containers": [container]}})).containers.remove(0).probe
+    }
+
+    #[test]
+    fn a_named_probe_port_becomes_its_number() {
+        let probe = probe_of(&json!({
+            "ports": [{"name": "web", "containerPort": 8443}],
+            "readinessProbe": {"httpGet": {"port": "web", "path": "ready", "scheme": "HTTPS"}},
+        }));
+        let Probe { port, request, .. } = probe.unwrap();
+        assert_eq!((port, request.unwrap().path.as_str()), (8443, "/ready"));
+    }
+
+    #[test]
+    fn a_component_is_known_by_its_program_and_not_by_its_label() {
+        let port = |host_network: bool, command: &str| {
+            let containers = json!([{"command": command.split(' ').collect::<Vec<_>>()}]);
+            let spec = json!({"hostNetwork": host_network, "containers": containers});
+            let metadata = json!({"labels": {"component": "kube-scheduler"}});
+            Shape::of(&json!({"metadata": metadata, "spec": spec})).component_port
+        };
+        let scheduler = |port| Some((Component::Scheduler, port));
+        assert_eq!(port(true, "/bin/kube-scheduler"), scheduler(10259));
+        assert_eq!(
+            port(true, "l __launch f hyperkube kube-scheduler --secure-port=1"),
+            scheduler(1)
+        );
+        assert_eq!(port(false, "kube-scheduler"), None);
+        assert_eq!(port(true, "exporter --of kube-scheduler"), None);
+    }
+
+    #[test]
+    fn a_pod_may_say_that_it_can_do_without_its_pull_secrets() {
+        let mut pod = json!({"spec": {"imagePullSecrets": [{"name": "registry"}]}});
+        assert!(Shape::of(&pod).needs_pull_secret);
+        pod["metadata"]["annotations"][keys::PULL_SECRETS_OPTIONAL] = "true".into();
+        assert!(!Shape::of(&pod).needs_pull_secret);
+    }
+
+    #[test]
+    fn an_exec_probe_is_not_ours_to_run() {
+        assert_eq!(probe_of(&json!({"readinessProbe": {"exec": {"command": ["true"]}}})), None);
+    }
+
+    #[test]
+    fn an_apiserver_without_a_probe_gets_one_on_its_own_port() {
+        let probe = probe_of(&json!({"command": ["/bin/kube-apiserver", "--secure-port=443"]}));
+        assert_eq!(probe.unwrap().port, 443);
+    }
+}

@@ -1,0 +1,44 @@
+//! What a Node says of its kubelet.
+
+use serde_json::Value;
+
+use crate::convert::thousandths;
+use crate::model::pod::text;
+
+/// From this minor version on, an image that was pulled with a secret is kept from pods without it.
+const GUARDS_PULLED_IMAGES: u32 = 35;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Kubelet {
+    pub(crate) max_pods: Option<usize>,
+    pub(crate) shares_pulled_images: bool,
+}
+
+impl Kubelet {
+    pub(crate) fn of(node: &Value) -> Self {
+        let max_pods = thousandths(&node["status"]["allocatable"]["pods"]);
+        let version = text(&node["status"]["nodeInfo"]["kubeletVersion"]).strip_prefix("v1.");
+        let minor = version.and_then(|rest| rest.split('.').next()?.parse::<u32>().ok());
+        Self {
+            max_pods: max_pods.and_then(|thousandths| (thousandths / 1000).try_into().ok()),
+            shares_pulled_images: minor.is_some_and(|minor| minor < GUARDS_PULLED_IMAGES),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::Kubelet;
+
+    #[test]
+    fn only_a_kubelet_known_to_be_older_shares_pulled_images() {
+        for (version, shares) in [("v1.34.3+k3s1", true), ("v1.35.0", false), ("", false)] {
+            let status =
+                json!({"allocatable": {"pods": "1k"}, "nodeInfo": {"kubeletVersion": version}});
+            let expected = Kubelet { max_pods: Some(1000), shares_pulled_images: shares };
+            assert_eq!(Kubelet::of(&json!({"status": status})), expected);
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! A scheduler or controller manager works while its Lease is renewed. The kubelet's credential may
+//! not read that Lease, so the component's own is used.
+
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use tokio::time::{sleep, timeout};
+
+use super::Backoff;
+use super::credentials::client;
+use super::evidence::{DEADLINE, Latest, POLL};
+use super::health::Health;
+use crate::model::{Doer, Draft, Evidence, Role, pod};
+use crate::observe::mounts::{Files, kubeconfig};
+
+/// Sees a renewal by comparing two reads, so no two clocks need agree.
+#[derive(Default)]
+pub(crate) struct Renewals {
+    last: Option<(Instant, LeaseSpec)>,
+}
+
+impl Renewals {
+    /// Takes a read that was sent at `sent`. If it shows a renewal, gives a time before that.
+    pub(crate) fn note(&mut self, sent: Instant, lease: &LeaseSpec) -> Option<Instant> {
+        let (before, earlier) = self.last.replace((sent, lease.clone()))?;
+        // A holder that gives the Lease up writes a new time too.
+        let is_held = lease.holder_identity.as_ref().is_some_and(|holder| !holder.is_empty());
+        (is_held && lease.renew_time != earlier.renew_time).then_some(before)
+    }
+}
+
+pub(super) async fn follow(revision: &Draft, health: &Health, latest: &Latest) {
+    let (mut session, mut renewals) = (health.session.subscribe(), Renewals::default());
+    let mut backoff = Backoff::default();
+    while session.wait_for(Option::is_some).await.is_ok() {
+        // Made again after every failure, since either kubeconfig may have changed.
+        let reader = Reader::new(revision, health);
+        while let Some(reader) = &reader
+            && let (sent, Some(lease)) = (Instant::now(), reader.read().await)
+        {
+            if let Some(after) = renewals.note(sent, &lease) {
+                let seconds = lease.lease_duration_seconds.unwrap_or_default().unsigned_abs();
+                let evidence = Evidence { after, doer: holder(revision, &lease) };
+                latest.set(Some((evidence, Duration::from_secs(seconds.into()))));
+            }
+            backoff = Backoff::default();
+            sleep(POLL).await;
+        }
+        sleep(backoff.next()).await;
+    }
+}
+
+/// A holder is named `<hostname>_<UUID>`. Only on the host's network is a pod's hostname ours.
+fn holder(revision: &Draft, lease: &LeaseSpec) -> Doer {
+    let host = lease.holder_identity.as_ref().and_then(|holder| holder.rsplit_once('_'));
+    let ours = rustix::system::uname();
+    let is_another = revision.snapshot.pod["spec"]["hostNetwork"] == true
+        && host.is_some_and(|(host, _)| host.as_bytes() != ours.nodename().to_bytes());
+    if is_another { Doer::AnotherNode } else { Doer::Any }
+}
+
+struct Reader {
+    leases: kube::Api<Lease>,
+    name: String,
+}
+
+impl Reader {
+    /// It asks the daemon's own server. The component's may be the apiserver that has left this node.
+    fn new(draft: &Draft, health: &Health) -> Option<Self> {
+        let Role::ControlPlane(component) = draft.snapshot.role else { return None };
+        pod::items(&draft.snapshot.pod["spec"]["containers"]).find_map(|container| {
+            let files = Files::Container { draft, container };
+            let mut config = health.config()?;
+            config.auth_info = kubeconfig::credential(files, container)?;
+            let client = client(config).ok()?;
+            let config = kubeconfig::component_configuration(files, container);
+            let setting = |flag, field: &str, usual| {
+                let configured = config["leaderElection"][field].as_str();
+                pod::flag(container, flag).or(configured).unwrap_or(usual)
+            };
+            let namespace =
+                setting("leader-elect-resource-namespace", "resourceNamespace", "kube-system");
+            let name = setting("leader-elect-resource-name", "resourceName", component.name());
+            Some(Self { leases: kube::Api::namespaced(client, namespace), name: name.to_owned() })
+        })
+    }
+
+    async fn read(&self) -> Option<LeaseSpec> {
+        timeout(DEADLINE, self.leases.get(&self.name)).await.ok()?.ok()?.spec
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_new_time_from_a_holder_is_a_renewal() {
+        let (mut renewals, start) = (Renewals::default(), Instant::now());
+        let mut read = |second: u64, holder: &str, renewed: u8| {
+            let time = format!("2001-01-01T00:00:0{renewed}.000000Z");
+            let lease = json!({"holderIdentity": holder, "renewTime": time});
+            let sent = start + Duration::from_secs(second);
+            let after = renewals.note(sent, &serde_json::from_value(lease).unwrap());
+            after.map(|after| (after - start).as_secs())
+        };
+        assert_eq!(read(0, "a", 5), None);
+        assert_eq!(read(1, "a", 5), None);
+        assert_eq!(read(2, "a", 6), Some(1));
+        assert_eq!(read(3, "", 7), None);
+        assert_eq!(read(4, "b", 1), Some(3));
+    }
+}

@@ -1,0 +1,323 @@
+//! Observes the apiserver, in the background: nothing that asks here ever waits for it.
+
+mod apiservers;
+mod credentials;
+mod evidence;
+mod follower;
+mod health;
+mod kubelet;
+mod lease;
+mod objects;
+mod tokens;
+mod trust_bundles;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::ApiResource;
+use tokio::sync::{Notify, watch};
+
+pub(crate) use self::credentials::{Credentials, KUBELET_FILES, describe, server, status_code};
+use self::evidence::Gathering;
+use self::follower::{Follower, Query, Selection, View};
+use self::health::{Health, Look};
+pub(crate) use self::kubelet::Kubelet;
+pub(crate) use self::lease::Renewals;
+pub(crate) use self::objects::{Pod, Source};
+pub(crate) use self::tokens::TokenOrder;
+use self::tokens::TokenRequest;
+use self::trust_bundles::TrustBundles;
+use crate::convert::{ObjectKind, ObjectRef};
+use crate::model::{ApiNode, Draft, Evidence, Reach, WorkloadId};
+use crate::observe::task::Task;
+use crate::store::Cluster;
+
+pub(crate) struct Api {
+    node_name: String,
+    namespaces: BTreeSet<String>,
+    health: Rc<Health>,
+    _looking: Task,
+    all_pods: Follower<Pod>,
+    /// For an identity that may not list pods in every namespace.
+    pods_by_namespace: Vec<Follower<Pod>>,
+    sources: BTreeMap<ObjectRef, Follower<Source>>,
+    trust_bundles: Option<TrustBundles>,
+    tokens: BTreeMap<TokenOrder, TokenRequest>,
+    evidence: BTreeMap<WorkloadId, Gathering>,
+    /// When the `kubernetes` Service was made, which the first apiserver on an empty etcd does.
+    cluster_created: Option<Follower<Timestamp>>,
+}
+
+/// A complete list of this node's pods.
+pub(crate) struct Pods {
+    pub(crate) listed_at: Instant,
+    /// The namespaces that were listed, if not all.
+    pub(crate) namespaces: Option<BTreeSet<String>>,
+    pub(crate) items: Vec<Rc<Pod>>,
+}
+
+pub(crate) enum Fetched {
+    Found(Rc<Source>),
+    Absent,
+    /// With why, once a try has failed.
+    Unknown(Option<String>),
+}
+
+impl Api {
+    /// `wake` is notified of every change.
+    pub(crate) fn start(
+        kubeconfig: Option<PathBuf>,
+        node_name: &str,
+        namespaces: BTreeSet<String>,
+        wake: Rc<Notify>,
+    ) -> Self {
+        let health = Rc::new(Health::new(wake));
+        Self {
+            _looking: Task::spawn(health.clone().run(kubeconfig, node_name.to_owned())),
+            all_pods: follow_pods(node_name, None, &health),
+            node_name: node_name.to_owned(),
+            namespaces,
+            health,
+            pods_by_namespace: Vec::new(),
+            sources: BTreeMap::new(),
+            trust_bundles: None,
+            tokens: BTreeMap::new(),
+            evidence: BTreeMap::new(),
+            cluster_created: None,
+        }
+    }
+
+    pub(crate) fn reach(&self) -> Reach {
+        match *self.health.look.borrow() {
+            Look::Pending => Reach::Unknown,
+            Look::Failed => Reach::Away,
+            // An identity that may read nothing at all learns nothing from being answered.
+            Look::Forbidden if self.list_failure().is_some() => Reach::Away,
+            Look::Found { .. } | Look::NoSuchNode | Look::Forbidden => Reach::Answers,
+        }
+    }
+
+    pub(crate) fn node(&self) -> Option<ApiNode> {
+        let (uid, labels) = match self.health.look.borrow().clone() {
+            Look::Found { uid, labels, .. } => (Some(uid), labels),
+            Look::NoSuchNode => (None, BTreeMap::new()),
+            Look::Pending | Look::Forbidden | Look::Failed => return None,
+        };
+        let cluster_created = match self.cluster_created.as_ref().map(Follower::view).as_deref() {
+            Some(View::Listed { objects, .. }) => objects.values().next().map(|created| **created),
+            _ => None,
+        };
+        Some(ApiNode { name: self.node_name.clone(), uid, labels, cluster_created })
+    }
+
+    pub(crate) fn kubelet(&self) -> Option<Kubelet> {
+        if let Look::Found { kubelet, .. } = *self.health.look.borrow() {
+            Some(kubelet)
+        } else {
+            None
+        }
+    }
+
+    pub(crate) fn want_cluster_age(&mut self, is_wanted: bool) {
+        let follow = || {
+            let query = Query {
+                resource: ApiResource::erase::<core::Service>(&()),
+                namespace: Some(apiservers::NAMESPACE.to_owned()),
+                selection: Selection::Named(apiservers::SERVICE.to_owned()),
+            };
+            Follower::start(query, |s| Some(s.metadata.creation_timestamp?.0), &self.health)
+        };
+        self.cluster_created =
+            is_wanted.then(|| self.cluster_created.take().unwrap_or_else(follow));
+    }
+
+    /// Looks whether the jobs of these workloads are done, and of no others.
+    pub(crate) fn want_evidence(
+        &mut self,
+        wanted: &BTreeSet<WorkloadId>,
+        revision_of: impl Fn(&WorkloadId) -> Option<Draft>,
+    ) {
+        self.evidence.retain(|id, _| wanted.contains(id));
+        for id in wanted {
+            if !self.evidence.contains_key(id)
+                && let Some(revision) = revision_of(id)
+            {
+                self.evidence.insert(id.clone(), Gathering::start(revision, self.health.clone()));
+            }
+        }
+    }
+
+    pub(crate) fn evidence(&self) -> BTreeMap<WorkloadId, Evidence> {
+        self.evidence.iter().filter_map(|(id, all)| Some((id.clone(), all.fresh()?))).collect()
+    }
+
+    pub(crate) fn cluster(&self) -> Cluster {
+        let connection = self.health.connection.borrow();
+        Cluster {
+            authorities: connection
+                .as_ref()
+                .map(|(_, c)| c.authorities.clone())
+                .unwrap_or_default(),
+            node_uid: match &*self.health.look.borrow() {
+                Look::Found { uid, .. } => Some(uid.clone()),
+                _ => None,
+            },
+        }
+    }
+
+    pub(crate) fn server(&self) -> Option<(String, u16)> {
+        self.health.connection.borrow().as_ref().map(|(_, c)| server(&c.config))
+    }
+
+    /// Holds a client while the API answers.
+    pub(crate) fn session(&self) -> watch::Receiver<Option<kube::Client>> {
+        self.health.session.subscribe()
+    }
+
+    /// While in doubt the API is looked at more often.
+    pub(crate) fn set_doubt(&self, in_doubt: bool) {
+        if in_doubt && !self.health.in_doubt.get() {
+            self.look_now();
+        }
+        self.health.in_doubt.set(in_doubt);
+    }
+
+    pub(crate) fn look_now(&self) {
+        self.health.prompt.notify_one();
+    }
+
+    pub(crate) fn pods(&mut self) -> Option<Pods> {
+        match &*self.all_pods.view() {
+            View::Listed { .. } => self.pods_by_namespace.clear(),
+            View::Failed(failure) if failure.forbidden && self.pods_by_namespace.is_empty() => {
+                let follow =
+                    |namespace| follow_pods(&self.node_name, Some(namespace), &self.health);
+                self.pods_by_namespace = self.namespaces.iter().map(follow).collect();
+            }
+            _ => {}
+        }
+        let is_partial = !self.pods_by_namespace.is_empty();
+        let namespaces = is_partial.then(|| self.namespaces.clone());
+        let mut all = Pods { listed_at: Instant::now(), namespaces, items: Vec::new() };
+        for follower in self.pod_followers() {
+            let View::Listed { at, objects } = &*follower.view() else { return None };
+            all.listed_at = all.listed_at.min(*at);
+            all.items.extend(objects.values().cloned());
+        }
+        // Under a wrong node name, every pod would seem to have been deleted.
+        let is_wrong_node = all.items.is_empty() && *self.health.look.borrow() == Look::NoSuchNode;
+        (!is_wrong_node).then_some(all)
+    }
+
+    /// Why there is no list of pods, if a try has failed.
+    pub(crate) fn list_failure(&self) -> Option<String> {
+        self.pod_followers().iter().find_map(|follower| match &*follower.view() {
+            View::Failed(failure) => Some(failure.why.clone()),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn relist(&self) {
+        self.pod_followers().iter().for_each(Follower::relist);
+    }
+
+    /// Replaces every watch, for when one seems to have gone silent.
+    pub(crate) fn relist_all(&self) {
+        self.relist();
+        self.sources.values().for_each(Follower::relist);
+    }
+
+    fn pod_followers(&self) -> &[Follower<Pod>] {
+        match self.pods_by_namespace.as_slice() {
+            [] => std::slice::from_ref(&self.all_pods),
+            by_namespace => by_namespace,
+        }
+    }
+
+    /// Watches these objects, and no others.
+    pub(crate) fn want_sources(&mut self, wanted: BTreeSet<ObjectRef>) {
+        self.sources.retain(|object, _| wanted.contains(object));
+        self.trust_bundles.take_if(|_| !wanted.contains(&ObjectRef::TRUST_BUNDLES));
+        for object in wanted {
+            let resource = match object.kind {
+                ObjectKind::Secret => ApiResource::erase::<core::Secret>(&()),
+                ObjectKind::ConfigMap => ApiResource::erase::<core::ConfigMap>(&()),
+                ObjectKind::TrustBundles => {
+                    self.trust_bundles.get_or_insert_with(|| TrustBundles::follow(&self.health));
+                    continue;
+                }
+            };
+            self.sources.entry(object).or_insert_with_key(
+                |ObjectRef { namespace, name, .. }| {
+                    let (namespace, selection) =
+                        (Some(namespace.clone()), Selection::Named(name.clone()));
+                    Follower::start(
+                        Query { resource, namespace, selection },
+                        Source::digest,
+                        &self.health,
+                    )
+                },
+            );
+        }
+    }
+
+    pub(crate) fn source(&self, object: &ObjectRef) -> Fetched {
+        if object.kind == ObjectKind::TrustBundles {
+            return self.trust_bundles.as_ref().map_or(Fetched::Unknown(None), TrustBundles::list);
+        }
+        match self.sources.get(object).map(Follower::view).as_deref() {
+            Some(View::Listed { objects, .. }) => {
+                let found = objects.get(&format!("{}/{}", object.namespace, object.name));
+                found.cloned().map_or(Fetched::Absent, Fetched::Found)
+            }
+            Some(View::Failed(failure)) => Fetched::Unknown(Some(failure.why.clone())),
+            Some(View::Pending) | None => Fetched::Unknown(None),
+        }
+    }
+
+    /// Asks for these tokens, and forgets all others.
+    pub(crate) fn want_tokens(&mut self, wanted: BTreeSet<TokenOrder>) {
+        self.tokens.retain(|order, _| wanted.contains(order));
+        for order in wanted {
+            let start =
+                |order: &TokenOrder| TokenRequest::start(order.clone(), self.health.clone());
+            self.tokens.entry(order).or_insert_with_key(start);
+        }
+    }
+
+    /// The token, or why the last try for it failed.
+    pub(crate) fn token(&self, order: &TokenOrder) -> Option<Result<String, String>> {
+        self.tokens.get(order)?.outcome.borrow().clone()
+    }
+}
+
+fn follow_pods(node_name: &str, namespace: Option<&String>, health: &Rc<Health>) -> Follower<Pod> {
+    let query = Query {
+        resource: ApiResource::erase::<core::Pod>(&()),
+        namespace: namespace.cloned(),
+        selection: Selection::OnNode(node_name.to_owned()),
+    };
+    Follower::start(query, Pod::digest, health)
+}
+
+/// Starts short, because a 403 is often just the authorizer catching up with a new pod.
+#[derive(Default)]
+pub(crate) struct Backoff {
+    last: Duration,
+}
+
+impl Backoff {
+    pub(crate) fn next(&mut self) -> Duration {
+        self.last = (self.last * 2).clamp(Duration::from_millis(100), Duration::from_secs(30));
+        jittered(self.last)
+    }
+}
+
+/// Within a fifth either way, so that nodes do not act in step.
+fn jittered(duration: Duration) -> Duration {
+    duration.mul_f64(0.8 + 0.4 * fastrand::f64())
+}

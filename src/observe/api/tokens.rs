@@ -1,0 +1,75 @@
+//! Asks for a token bound to a parent, until it gets one.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+
+use super::Backoff;
+use super::credentials::describe;
+use super::health::Health;
+use crate::model::TokenSpec;
+use crate::observe::task::Task;
+
+const DEADLINE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct TokenOrder {
+    pub(crate) namespace: String,
+    pub(crate) pod_name: String,
+    pub(crate) pod_uid: String,
+    pub(crate) spec: TokenSpec,
+}
+
+pub(super) struct TokenRequest {
+    /// The token, or why the last try failed.
+    pub(super) outcome: Rc<RefCell<Option<Result<String, String>>>>,
+    _task: Task,
+}
+
+impl TokenRequest {
+    pub(super) fn start(order: TokenOrder, health: Rc<Health>) -> Self {
+        let outcome = Rc::new(RefCell::new(None));
+        let slot = outcome.clone();
+        let task = Task::spawn(async move {
+            let (mut session, mut backoff) = (health.session.subscribe(), Backoff::default());
+            while let Some(client) =
+                session.wait_for(Option::is_some).await.ok().and_then(|c| c.clone())
+            {
+                let token = request(&client, &order).await;
+                let is_done = token.is_ok();
+                slot.replace(Some(token));
+                health.wake.notify_one();
+                if is_done {
+                    return;
+                }
+                sleep(backoff.next()).await;
+            }
+        });
+        Self { outcome, _task: task }
+    }
+}
+
+async fn request(client: &kube::Client, order: &TokenOrder) -> Result<String, String> {
+    let TokenOrder { namespace, pod_name, pod_uid, spec } = order;
+    let body = json!({
+        "apiVersion": "authentication.k8s.io/v1",
+        "kind": "TokenRequest",
+        "spec": {
+            "audiences": spec.audience.as_slice(),
+            "expirationSeconds": spec.expiration_seconds,
+            "boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": pod_name, "uid": pod_uid},
+        },
+    });
+    let path =
+        format!("/api/v1/namespaces/{namespace}/serviceaccounts/{}/token", spec.service_account);
+    let request = http::Request::post(path).header(http::header::CONTENT_TYPE, "application/json");
+    let request = request.body(body.to_string().into_bytes()).map_err(|error| error.to_string())?;
+    let answer = timeout(DEADLINE, client.request::<Value>(request)).await;
+    let answer =
+        answer.map_err(|_| format!("no answer in {DEADLINE:?}"))?.map_err(|e| describe(&e))?;
+    let token = answer["status"]["token"].as_str().filter(|token| !token.is_empty());
+    token.map(str::to_owned).ok_or_else(|| "the answer holds no token".to_owned())
+}

@@ -1,0 +1,14 @@
+//! Looks at the apiserver, the container runtime, pods' probes and the node's own files.
+
+pub(crate) mod address;
+pub(crate) mod api;
+pub(crate) mod credentials;
+mod credentials_reader;
+pub(crate) mod cri;
+pub(crate) mod mounts;
+mod probe;
+mod probes;
+pub(crate) mod task;
+
+pub(crate) use self::credentials_reader::CredentialsReader;
+pub(crate) use self::probes::Probes;

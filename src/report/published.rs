@@ -1,0 +1,42 @@
+//! Reads a status back from its Node. An annotation outlives the daemon that wrote it, so it counts
+//! only while the Node is Ready and a copy of the checkpointer runs there.
+
+use serde_json::Value;
+
+use super::status::{NodeStatus, WorkloadStatus};
+use crate::model::{Reason, WorkloadId, keys, pod};
+
+pub(crate) fn annotated(node: &Value) -> Option<NodeStatus> {
+    serde_json::from_str(pod::annotation(node, keys::STATUS)?).ok()
+}
+
+pub(crate) fn status_of(node: &Value, running: &[Value]) -> NodeStatus {
+    let name = pod::name(node);
+    let Some(published) = annotated(node) else {
+        let mut status = NodeStatus { node: name.to_owned(), ..NodeStatus::default() };
+        status.mark_unsafe(Reason::NoStatus.because(
+            "The Node has no status that can be read. Install the checkpointer, and let its \
+             identity patch nodes/status.",
+        ));
+        return status;
+    };
+    let mut status = NodeStatus { node: name.to_owned(), ..published };
+
+    let own = status.workloads.iter().find(|workload| workload.own).map(WorkloadStatus::id);
+    let is_a_copy = |pod: &Value| {
+        let as_mirror = pod::annotation(pod, keys::WORKLOAD).map(str::to_owned);
+        let workload = as_mirror.or_else(|| Some(WorkloadId::of(pod).ok()?.to_string()));
+        pod["spec"]["nodeName"] == name && workload == own
+    };
+    let mut conditions = pod::items(&node["status"]["conditions"]);
+    if !conditions.any(|c| c["type"] == "Ready" && c["status"] == "True") {
+        status.mark_unsafe(Reason::NodeNotReady.because(
+            "The Node is not Ready, so its status may be stale. Run `pod-checkpointer status` there.",
+        ));
+    } else if own.is_some() && !running.iter().any(is_a_copy) {
+        status.mark_unsafe(Reason::NoDaemon.because(
+            "No copy of the checkpointer runs, so the status is stale. Read its pod's log.",
+        ));
+    }
+    status
+}

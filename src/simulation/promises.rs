@@ -1,0 +1,191 @@
+//! The design's promises, checked against what is true in the model rather than what the plan saw.
+
+use std::path::Path;
+
+use super::clock::{SECOND, Time};
+use super::kubelet::MANIFESTS;
+use super::leader::{GRACE, Leader, layout};
+use super::workloads::App;
+use super::world::World;
+use crate::model::{Access, Action, Origin, Standing, State, WorkloadId};
+use crate::plan::Plan;
+use crate::store::{Disk, MemoryDisk, Store};
+
+const OTHER_PEOPLES_FILES: [&str; 2] = [".editor.swp", "etcd.yaml"];
+/// Enough for a draining copy to go, and for the slowest pass after it.
+const LONGEST_OVERLAP: Time = 70 * SECOND;
+
+#[derive(Default)]
+pub(super) struct Witness {
+    pub(super) api_away_for: Time,
+    last_step: Time,
+    api_is_away: bool,
+    /// As far as a leader could know.
+    api_last_away: Time,
+    /// These are by [`App`].
+    pub(super) manifest_changes: [u32; 4],
+    manifests: [Vec<Origin>; 4],
+    checkpoint_last_ran: [Time; 4],
+    overlap_since: [Option<Time>; 4],
+    /// The UID of the last Node that its controller has wanted a pod on.
+    last_node: [u32; 4],
+}
+
+impl Witness {
+    pub(super) fn new(disk: &MemoryDisk) -> Self {
+        let disk: &dyn Disk = disk;
+        for name in OTHER_PEOPLES_FILES {
+            disk.put(&Path::new(MANIFESTS).join(name), b"kind: Pod", Access::mode(0o600)).unwrap();
+        }
+        Self::default()
+    }
+
+    pub(super) fn before_acting(
+        &mut self,
+        world: &World,
+        leader: &Leader,
+        had_way_back: [bool; 4],
+        plan: &Plan,
+    ) {
+        if !world.api_answers() {
+            self.api_last_away = world.clock.now;
+        }
+        for (id, action) in &plan.actions {
+            match action {
+                Action::Erase => {
+                    self.check_erasure(world, id);
+                    let set = world.cluster.set(App::of(id));
+                    let node = self.last_node[App::of(id) as usize];
+                    assert!(
+                        node == world.cluster.node_uid
+                            || !set.annotated
+                            || leader.records[id].revisions.is_empty(),
+                        "promise 12: {id} is erased for having gone with its Node"
+                    );
+                }
+                Action::Uninstall => {
+                    assert_eq!(leader.records.len(), 1, "promise 4: an early uninstall");
+                }
+                Action::Stop { container, .. } => check_stop(world, leader, id, container),
+                Action::ForgetExits { pod, .. } => assert!(
+                    leader.records[id].parents.contains_key(pod),
+                    "promise 7: the exits of a pod that is no parent are removed"
+                ),
+                Action::Activate(_) | Action::Withdraw(_) => {}
+            }
+        }
+        for (id, record) in &leader.records {
+            assert!(record.revisions.len() <= 5, "{id} keeps too many revisions");
+            let app = App::of(id);
+            let has_lost = had_way_back[app as usize] && !leader.has_proven(app);
+            assert!(!has_lost, "promise 4: {id} has lost its way back");
+            let stored = leader.store.records().get(id);
+            let proven = record.revisions.iter().filter(|standing| standing.is_good());
+            let is_new = |standing: &&Standing| !stored.is_some_and(|r| r.is_good(&standing.id));
+            for standing in proven.filter(is_new).filter(|_| !world.cut_is_armed) {
+                assert!(
+                    leader.is_truly_good(id, &standing.id),
+                    "promise 4: a bad revision of {id} is proven"
+                );
+            }
+        }
+    }
+
+    fn check_erasure(&self, world: &World, id: &WorkloadId) {
+        let (app, now, cluster) = (App::of(id), world.clock.now, &world.cluster);
+        let set = cluster.set(app);
+        let is_uninstalling = !cluster.set(App::Checkpointer).exists;
+        let is_absent = cluster.pod(app).is_none_or(|pod| !pod.annotated);
+        let works_elsewhere = !cluster.is_master && world.has_peer;
+        let was_an_act = || !set.annotated || works_elsewhere || is_unpivoted(world, id);
+        let may_go = if app == App::Agent {
+            is_absent || is_uninstalling
+        } else {
+            is_absent && was_an_act()
+        };
+        assert!(may_go, "promise 2: {id} is erased, and is not gone for good");
+        let since = self.api_last_away.max(self.checkpoint_last_ran[app as usize]);
+        assert!(
+            now >= since + GRACE,
+            "promise 4: {id} is erased before the API has done without it"
+        );
+    }
+
+    pub(super) fn after_step(&mut self, world: &World) {
+        let now = world.clock.now;
+        self.api_away_for += if self.api_is_away { now - self.last_step } else { 0 };
+        (self.last_step, self.api_is_away) = (now, !world.api_answers());
+
+        for app in App::ALL {
+            self.watch_manifests(world, app);
+            if world.cluster.is_wanted(app) {
+                self.last_node[app as usize] = world.cluster.node_uid;
+            }
+        }
+        for app in [App::Apiserver, App::Scheduler, App::Agent] {
+            self.watch_overlap(world, app);
+        }
+    }
+
+    fn watch_manifests(&mut self, world: &World, app: App) {
+        let origins = world.static_pods(app).map(|pod| &pod.spec.origin);
+        if origins.clone().eq(&self.manifests[app as usize]) {
+            return;
+        }
+        self.manifests[app as usize] = origins.cloned().collect();
+        self.manifest_changes[app as usize] += 1;
+        let leaks = |bytes: &[u8]| String::from_utf8_lossy(bytes).contains("secret_version");
+        assert!(
+            !world.static_pods(app).any(|pod| leaks(&pod.bytes)),
+            "promise 6: a Secret is in a manifest"
+        );
+        let files = world.disk.tree(Path::new(MANIFESTS));
+        let is_there = |name: &&str| files.contains_key(&Path::new(MANIFESTS).join(name));
+        assert!(OTHER_PEOPLES_FILES.iter().all(is_there), "promise 7: someone else's file is gone");
+    }
+
+    fn watch_overlap(&mut self, world: &World, app: App) {
+        let now = world.clock.now;
+        let checkpoint_runs =
+            world.runtime.running(app).any(|(sandbox, _)| sandbox.is_checkpoint());
+        if checkpoint_runs {
+            self.checkpoint_last_ran[app as usize] = now;
+        }
+        let parent_serves =
+            world.runtime.running(app).any(|(s, process)| !s.is_checkpoint() && process.serves);
+        // A failed parent off the host's network is left alone until its retry, and so is a pin.
+        let state = world.record(app).map(|record| &record.state);
+        let is_ordered =
+            matches!(state, None | Some(State::FellBack { .. } | State::Pinned { .. }));
+        let can_act =
+            world.outages.disk.is_none() && now >= world.outages.runtime.max(world.outages.watch);
+        // Only the API can say whose successor a pod without the annotation is.
+        let can_know =
+            now >= world.outages.list || world.cluster.pod(app).is_none_or(|p| p.annotated);
+        let overlaps = checkpoint_runs && parent_serves && can_act && can_know && !is_ordered;
+        let since = &mut self.overlap_since[app as usize];
+        *since = overlaps.then(|| since.unwrap_or(now));
+        let lasted = since.map_or(0, |since| now - since);
+        assert!(
+            lasted < LONGEST_OVERLAP,
+            "promise 5: {app:?}'s checkpoint stays beside a healthy parent"
+        );
+    }
+}
+
+fn is_unpivoted(world: &World, id: &WorkloadId) -> bool {
+    let store = Store::open_on(world.disk.clone(), layout());
+    store.is_ok_and(|store| store.on_disk().orders.unpivoted.contains(id))
+}
+
+fn check_stop(world: &World, leader: &Leader, id: &WorkloadId, container: &str) {
+    let mut sandboxes = world.runtime.sandboxes.iter();
+    let sandbox = sandboxes.find(|s| s.pod.containers.iter().any(|c| c.id == container)).unwrap();
+    let state = &leader.records[id].state;
+    let is_allowed = match (&sandbox.pod.origin, state) {
+        (Origin::Checkpoint { revision, .. }, _) => state.active() != Some(revision),
+        (_, State::FellBack { parent, .. }) => *parent == sandbox.pod.uid,
+        (_, state) => matches!(state, State::Pinned { .. }),
+    };
+    assert!(is_allowed, "promise 5: {} is stopped in the state {state:?}", sandbox.pod.name);
+}

@@ -1,0 +1,207 @@
+//! Sandboxes, and the programs in them: how each starts, binds its port, serves and ends.
+
+use super::clock::{Clock, SECOND, Time};
+use super::workloads::{App, Behaviour, Key, Template};
+use crate::model::{Container, ContainerState, Exit, Origin, RuntimePod};
+
+#[derive(Default)]
+pub(super) struct Runtime {
+    pub(super) sandboxes: Vec<Sandbox>,
+    /// Goes up with every change.
+    pub(super) version: u64,
+}
+
+pub(super) struct Sandbox {
+    /// As the runtime would list it. The main container, once there, is the last.
+    pub(super) pod: RuntimePod,
+    pub(super) template: Template,
+    pub(super) process: Option<Process>,
+    pub(super) is_after_reboot: bool,
+}
+
+pub(super) struct Process {
+    pub(super) key: Key,
+    pub(super) started: Time,
+    pub(super) has_port: bool,
+    pub(super) serves: bool,
+    has_bound: bool,
+    /// When it will end, and with what code, once it has been told to.
+    ending: Option<(Time, i32)>,
+    deprived_since: Option<Time>,
+}
+
+/// What programs depend on.
+#[derive(Clone, Copy)]
+pub(super) struct Surroundings {
+    pub(super) etcd: bool,
+    pub(super) api: bool,
+}
+
+impl Runtime {
+    pub(super) fn sandbox(&mut self, uid: &str) -> Option<&mut Sandbox> {
+        self.sandboxes.iter_mut().find(|sandbox| sandbox.pod.uid == uid)
+    }
+
+    pub(super) fn running(&self, app: App) -> impl Iterator<Item = (&Sandbox, &Process)> {
+        let sandboxes = self.sandboxes.iter().filter(move |sandbox| sandbox.template.app == app);
+        sandboxes.filter_map(|sandbox| Some((sandbox, sandbox.process.as_ref()?)))
+    }
+
+    /// With a shared port, one listener that does not serve spoils it.
+    pub(super) fn answers(&self, app: App) -> bool {
+        let mut listeners = self.running(app).filter(|(_, process)| process.has_port).peekable();
+        listeners.peek().is_some() && listeners.all(|(_, process)| process.serves)
+    }
+
+    pub(super) fn by_container(&mut self, id: &str) -> Option<&mut Sandbox> {
+        self.sandboxes
+            .iter_mut()
+            .find(|s| s.process.is_some() && s.main().is_some_and(|c| c.id == id))
+    }
+
+    pub(super) fn run(&mut self, around: Surroundings, clock: &Clock) {
+        for index in 0..self.sandboxes.len() {
+            let template = self.sandboxes[index].template;
+            let shares = |other: &Sandbox| {
+                other.template.options.shares_port && template.options.shares_port
+            };
+            let contends = template.app != App::Checkpointer && !template.options.on_pod_network;
+            let is_taken =
+                contends && self.running(template.app).any(|(s, p)| p.has_port && !shares(s));
+            self.version += u64::from(self.sandboxes[index].run(is_taken, around, clock));
+        }
+    }
+
+    pub(super) fn cut_power(&mut self, clock: &Clock) {
+        for sandbox in &mut self.sandboxes {
+            sandbox.pod.ready = false;
+            sandbox.exit(255, clock);
+        }
+        self.version += 1;
+    }
+}
+
+impl Sandbox {
+    pub(super) fn is_checkpoint(&self) -> bool {
+        matches!(self.pod.origin, Origin::Checkpoint { .. })
+    }
+
+    pub(super) fn main(&self) -> Option<&Container> {
+        self.pod.container("main")
+    }
+
+    pub(super) fn add(&mut self, name: &str, state: ContainerState, clock: &Clock) {
+        let earlier = self.pod.container(name).map(|earlier| earlier.attempt + 1);
+        let attempt = earlier.unwrap_or(self.is_after_reboot.into());
+        self.pod.containers.retain(|container| container.name != name);
+        let id = format!("c{}", clock.serial());
+        self.pod.containers.push(Container {
+            id,
+            name: name.to_owned(),
+            created: clock.wall(),
+            attempt,
+            state,
+        });
+    }
+
+    pub(super) fn start(&mut self, key: Key, clock: &Clock) {
+        self.add("main", ContainerState::Created, clock);
+        let started =
+            if self.template.options.binds_at_once { clock.now } else { clock.after(20..120) };
+        let (has_port, serves, has_bound) = (false, false, false);
+        let (ending, deprived_since) = (None, None);
+        self.process =
+            Some(Process { key, started, has_port, serves, has_bound, ending, deprived_since });
+    }
+
+    /// An apiserver frees its port at once, and then runs on for its whole grace period.
+    pub(super) fn terminate(&mut self, grace: Time, clock: &Clock) -> bool {
+        let (delay, code) = match (self.template.behaviour, self.template.app) {
+            // What hangs may be slow even to be killed, and holds its port to the end.
+            (Behaviour::Hangs, _) => (grace + 3 * SECOND, 137),
+            (_, App::Apiserver) => (grace, 137),
+            _ => (grace.min(50), 2),
+        };
+        let Some(process) = &mut self.process else { return false };
+        let end = clock.now + delay + 10;
+        let is_sooner = process.ending.is_none_or(|(known, _)| end < known);
+        if is_sooner {
+            (process.ending, process.serves) = (Some((end, code)), false);
+            process.has_port &= self.template.behaviour == Behaviour::Hangs;
+        }
+        is_sooner
+    }
+
+    pub(super) fn exit(&mut self, code: i32, clock: &Clock) {
+        if self.process.take().is_some() {
+            self.set_state(ContainerState::Exited(Exit {
+                at: clock.wall(),
+                code,
+                out_of_memory: false,
+            }));
+        }
+    }
+
+    pub(super) fn set_state(&mut self, state: ContainerState) {
+        self.pod.containers.last_mut().unwrap().state = state;
+    }
+
+    /// Returns whether anything changed.
+    fn run(&mut self, port_is_taken: bool, around: Surroundings, clock: &Clock) -> bool {
+        let Some(process) = self.process.as_mut().filter(|p| clock.has_reached(p.started)) else {
+            return false;
+        };
+        let before = (process.has_port, process.serves);
+        if let Some(code) = process.run(self.template, port_is_taken, around, clock) {
+            self.exit(code, clock);
+            return true;
+        }
+        let has_changed = before != (process.has_port, process.serves);
+        let is_new = self.main().is_some_and(|main| main.state == ContainerState::Created);
+        self.set_state(ContainerState::Running);
+        has_changed || is_new
+    }
+}
+
+impl Process {
+    /// Returns its exit code if it ends.
+    fn run(
+        &mut self,
+        template: Template,
+        port_is_taken: bool,
+        around: Surroundings,
+        clock: &Clock,
+    ) -> Option<i32> {
+        if let Some((end, code)) = self.ending {
+            return clock.has_reached(end).then_some(code);
+        }
+        if !clock.has_reached(self.started + if template.options.binds_at_once { 0 } else { 150 }) {
+            return None;
+        }
+        if !self.has_bound
+            && (port_is_taken || self.key.ruined || template.behaviour == Behaviour::Exits)
+        {
+            return Some(1);
+        }
+        (self.has_bound, self.has_port) = (true, true);
+
+        // An apiserver gives up on etcd, and a scheduler on its lease.
+        let (has_its_need, start_up, patience) = match template.app {
+            App::Apiserver => (around.etcd, 3 * SECOND, (!self.serves).then_some(20 * SECOND)),
+            App::Scheduler => (around.api, SECOND, Some(10 * SECOND)),
+            App::Agent | App::Checkpointer => (true, SECOND / 2, None),
+        };
+        self.deprived_since = (!has_its_need).then(|| self.deprived_since.unwrap_or(clock.now));
+        if self
+            .deprived_since
+            .zip(patience)
+            .is_some_and(|(since, wait)| clock.has_reached(since + wait))
+        {
+            return Some(255);
+        }
+        self.serves = has_its_need
+            && template.behaviour == Behaviour::Good
+            && clock.has_reached(self.started + start_up);
+        None
+    }
+}

@@ -1,0 +1,330 @@
+//! Faults, and seeded schedules of them.
+
+use fastrand::Rng;
+
+use super::clock::{MINUTE, SECOND, Time};
+use super::workloads::{App, Behaviour, Key, Options, Template};
+use super::world::World;
+use crate::store;
+
+/// The wait for a retry, and then the kubelet's longest back-off.
+const LONGER_THAN_A_RETRY: Time = 11 * MINUTE;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Fault {
+    Rollout(App, Behaviour),
+    /// Back to the last good template, with a key that works.
+    Undo(App),
+    RotateKey(App),
+    RuinKey(App),
+    DeletePod(App),
+    /// The API forgets the pod while it still runs.
+    ForceDeletePod(App),
+    HoldBackReplacement(App, Time),
+    DeleteWorkload(App),
+    Annotate(App, bool),
+    /// The Node loses or gains the label that selects it.
+    Label(bool),
+    DeleteNode,
+    /// The kubelet starts again under another name, so its pods are another Node's.
+    RenameNode,
+    /// A taint or a drain evicts every pod, and keeps the replacements away for this long.
+    Evict(Time),
+    DeleteAllWorkloads,
+    /// The node boots on an empty etcd.
+    LoseEtcd,
+    /// The node boots on etcd as it was before the first fault.
+    RestoreOlderEtcd,
+    /// The labels are put back, and workloads that were lost all at once are applied again.
+    MendCluster,
+    KillContainers(App),
+    PowerCut,
+    /// After this many more operations on the disk.
+    PowerCutMidWrite(u64),
+    /// A graceful one, which leaves the parents Failed.
+    Shutdown,
+    KubeletRestart(Time),
+    EtcdOutage(Time),
+    RuntimeOutage(Time),
+    ListRefused(Time),
+    SilentWatch(Time),
+    LockHandover,
+    ReadOnlyDisk(Time),
+    /// The wall clock is set, by seconds.
+    ClockJump(i64),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Schedule {
+    pub(super) seed: u64,
+    pub(super) has_peer: bool,
+    pub(super) options: [Options; 4],
+    /// Each with the time that passes after it.
+    pub(super) faults: Vec<(Fault, Time)>,
+}
+
+impl Schedule {
+    pub(super) fn of(seed: u64) -> Self {
+        let rng = &mut Rng::with_seed(seed);
+        let options = App::ALL.map(|app| {
+            let mut sometimes = |applies: bool| rng.u8(0..5) == 0 && applies;
+            Options {
+                shares_port: sometimes(app == App::Apiserver),
+                binds_at_once: sometimes(app == App::Agent || app == App::Scheduler),
+                pulls_always: sometimes(true),
+                has_init: sometimes(app != App::Checkpointer),
+                has_companion: false,
+                is_deployment: sometimes(app == App::Agent),
+                on_pod_network: sometimes(app == App::Agent),
+            }
+        });
+        let faults = (0..rng.usize(1..=7)).map(|_| (Fault::random(rng), some_time(rng))).collect();
+        Self { seed, has_peer: rng.u8(0..4) == 0, options, faults }
+    }
+
+    /// Panics if a promise is broken.
+    pub(super) fn run(&self) {
+        let mut world = World::settled(self.seed, self.options, self.has_peer);
+        for (fault, then) in &self.faults {
+            world.inject(*fault);
+            world.run_for(*then);
+        }
+        world.stop_faults();
+        world.run_until(20 * MINUTE, "promise 1: the API's return", World::api_answers);
+
+        // Whatever is still broken, the node must come to a state that it keeps. One workload's
+        // retry can set off another's, and each of their tries waits out the longest back-off.
+        world.run_for(10 * MINUTE);
+        let comes_to_rest = (0..5).any(|_| {
+            let changes = world.witness.manifest_changes;
+            world.run_for(LONGER_THAN_A_RETRY);
+            let rests = |app| world.witness.manifest_changes[app as usize] == changes[app as usize];
+            App::ALL.into_iter().all(|app| rests(app) || world.goes_round_bad_revisions(app))
+        });
+        assert!(comes_to_rest, "the manifests flap");
+        // A failed parent on a shared port takes connections at each restart, until it is killed.
+        world.run_until(10 * SECOND, "promise 1: an API that stays", World::api_answers);
+
+        world.inject(Fault::MendCluster);
+        for app in App::ALL {
+            world.inject(Fault::Undo(app));
+        }
+        world.run_for(SECOND);
+        world.run_until(20 * MINUTE, "promise 5: every parent serving alone", World::is_at_rest);
+        // One pass may leave a revision for the next to prune.
+        world.nudge();
+        let (writes, decisions) = (world.disk.writes(), world.decisions.len());
+        world.run_for(10 * MINUTE);
+        let after = (world.disk.writes(), world.decisions.len());
+        assert_eq!(after, (writes, decisions), "promise 8: it is not silent at rest");
+    }
+}
+
+/// From the middle of a handover to beyond every timer.
+fn some_time(rng: &mut Rng) -> Time {
+    let longest = [SECOND, 5 * SECOND, 20 * SECOND, MINUTE, 3 * MINUTE][rng.usize(0..5)];
+    rng.u64(0..longest)
+}
+
+impl Fault {
+    fn random(rng: &mut Rng) -> Self {
+        use App::*;
+        use Behaviour::*;
+        let app =
+            [Apiserver, Apiserver, Apiserver, Scheduler, Agent, Checkpointer][rng.usize(0..6)];
+        let behaviour = match [Good, Good, Exits, Hangs, NoImage][rng.usize(0..5)] {
+            // With no probe, nothing could tell it from one that works.
+            Hangs if app == Scheduler || app == Checkpointer => Exits,
+            other => other,
+        };
+        match rng.u8(0..34) {
+            0..=4 => Self::Rollout(app, behaviour),
+            5 => Self::Undo(app),
+            6 => Self::RotateKey(app),
+            7 => Self::RuinKey(app),
+            8 | 9 => Self::DeletePod(app),
+            10 => Self::ForceDeletePod(app),
+            11 => Self::HoldBackReplacement(app, some_time(rng)),
+            12 => [Self::DeleteWorkload(Agent), Self::Annotate(Agent, rng.bool())][rng.usize(0..2)],
+            13 => Self::KillContainers(app),
+            14..=16 => Self::PowerCut,
+            17 => Self::PowerCutMidWrite(rng.u64(0..200)),
+            18 => Self::Shutdown,
+            19 => Self::KubeletRestart(some_time(rng)),
+            20 => Self::EtcdOutage(some_time(rng)),
+            21 => Self::RuntimeOutage(some_time(rng)),
+            22 => Self::ListRefused(some_time(rng)),
+            23 => Self::SilentWatch(some_time(rng)),
+            24 => Self::LockHandover,
+            25 => Self::ReadOnlyDisk(some_time(rng)),
+            26 | 27 => Self::Label(rng.u8(0..3) == 0),
+            28 => [Self::DeleteNode, Self::LoseEtcd][rng.usize(0..2)],
+            29 => Self::RenameNode,
+            30 => Self::Evict(some_time(rng)),
+            31 => Self::DeleteAllWorkloads,
+            32 => Self::RestoreOlderEtcd,
+            _ => Self::ClockJump(rng.i64(-3600..3600)),
+        }
+    }
+
+    fn needs_api(self) -> bool {
+        matches!(
+            self,
+            Self::Rollout(..)
+                | Self::Undo(_)
+                | Self::RotateKey(_)
+                | Self::RuinKey(_)
+                | Self::DeletePod(_)
+                | Self::ForceDeletePod(_)
+                | Self::DeleteWorkload(_)
+                | Self::Annotate(..)
+                | Self::Label(_)
+                | Self::DeleteNode
+                | Self::Evict(_)
+                | Self::DeleteAllWorkloads
+                | Self::MendCluster
+        )
+    }
+}
+
+impl World {
+    pub(super) fn inject(&mut self, fault: Fault) {
+        if fault.needs_api() && !self.api_answers() {
+            return;
+        }
+        let now = self.clock.now;
+        match fault {
+            Fault::Rollout(app, behaviour) => {
+                let set = self.cluster.edit(app);
+                let version = set.template.version.max(set.last_good.version) + 1;
+                set.template = Template { version, behaviour, ..set.template };
+                if behaviour == Behaviour::Good {
+                    set.last_good = set.template;
+                }
+            }
+            Fault::Undo(app) => {
+                let set = self.cluster.edit(app);
+                set.template = set.last_good;
+                if set.key.ruined {
+                    self.set_key(app, false);
+                }
+            }
+            Fault::RotateKey(app) => self.set_key(app, false),
+            Fault::RuinKey(app) => self.set_key(app, true),
+            Fault::DeletePod(app) => self.cluster.delete_pods(app),
+            Fault::ForceDeletePod(app) => {
+                self.cluster.edit(app);
+                self.cluster.pods.retain(|pod| pod.template.app != app);
+            }
+            Fault::HoldBackReplacement(app, time) => self.cluster.edit(app).held_until = now + time,
+            Fault::DeleteWorkload(app) => self.cluster.edit(app).exists = false,
+            Fault::Annotate(app, annotated) => self.cluster.edit(app).annotated = annotated,
+            Fault::Label(is_master) => {
+                self.cluster.is_master = is_master;
+                self.cluster.version += 1;
+            }
+            Fault::DeleteNode => self.cluster.delete_node(),
+            Fault::RenameNode => {
+                self.cluster.delete_node();
+                self.cluster.pods.clear();
+                self.inject(Fault::KubeletRestart(SECOND));
+            }
+            Fault::Evict(time) => {
+                for app in App::ALL {
+                    self.inject(Fault::HoldBackReplacement(app, time));
+                    self.cluster.delete_pods(app);
+                }
+            }
+            Fault::DeleteAllWorkloads => self.cluster.delete_workloads(),
+            Fault::RestoreOlderEtcd => {
+                self.cut_power(SECOND);
+                self.cluster.restore(&self.first_cluster);
+            }
+            Fault::LoseEtcd => {
+                self.cut_power(SECOND);
+                self.cluster.delete_node();
+                self.cluster.pods.clear();
+                self.cluster.created = self.clock.wall();
+                self.cluster.delete_workloads();
+            }
+            Fault::MendCluster => {
+                let was_lost = self.cluster.node_uid > 0 || self.cluster.has_lost_workloads;
+                self.cluster.sets.iter_mut().for_each(|set| set.exists |= was_lost);
+                self.inject(Fault::Label(true));
+                // A demoted master may have uninstalled, and its next pod starts afresh.
+                self.outages.leader = self.outages.leader.min(now + SECOND);
+            }
+            Fault::KillContainers(app) => {
+                let sandboxes = self.runtime.sandboxes.iter_mut().filter(|s| s.template.app == app);
+                sandboxes.for_each(|sandbox| sandbox.exit(137, &self.clock));
+                self.runtime.version += 1;
+            }
+            Fault::PowerCut => self.cut_power(SECOND),
+            Fault::PowerCutMidWrite(operations) if self.outages.disk.is_none() => {
+                self.disk.fail_from(operations, store::Fault::Cut);
+                self.cut_is_armed = true;
+            }
+            Fault::Shutdown => {
+                let api_answers = self.api_answers();
+                self.cluster.pods.iter_mut().for_each(|pod| pod.failed |= api_answers);
+                self.cluster.version += 1;
+                self.cut_power(SECOND);
+            }
+            Fault::KubeletRestart(time) => {
+                (self.kubelet, self.outages.kubelet) = (None, now + time);
+            }
+            Fault::EtcdOutage(time) => self.outages.etcd = now + time,
+            Fault::RuntimeOutage(time) => self.outages.runtime = now + time,
+            Fault::ListRefused(time) => self.outages.list = now + time,
+            Fault::SilentWatch(time) => self.outages.watch = now + time,
+            Fault::LockHandover => (self.leader, self.outages.leader) = (None, now + SECOND),
+            Fault::ReadOnlyDisk(time) if !self.cut_is_armed => {
+                self.disk.fail_from(0, store::Fault::ReadOnly);
+                self.outages.disk = Some(now + time);
+            }
+            Fault::ClockJump(seconds) => self.clock.skew += seconds * 1000,
+            Fault::PowerCutMidWrite(_) | Fault::ReadOnlyDisk(_) => {}
+        }
+        self.clock.has_reached(now + 1);
+    }
+
+    fn set_key(&mut self, app: App, ruined: bool) {
+        let changed = (self.clock.now, self.clock.wall());
+        let set = self.cluster.edit(app);
+        (set.key, set.key_changed) =
+            (Key { secret_version: set.key.secret_version + 1, ruined }, changed);
+    }
+
+    /// With no revision that works, the design has a workload try each in turn, for ever.
+    fn goes_round_bad_revisions(&self, app: App) -> bool {
+        let Some((leader, record)) = self.leader.as_ref().zip(self.record(app)) else {
+            return false;
+        };
+        let id = self.cluster.set(app).template.workload();
+        record.revisions.len() > 1
+            && !record.revisions.iter().any(|r| leader.is_truly_good(&id, &r.id))
+    }
+
+    /// Outages run their course.
+    fn stop_faults(&mut self) {
+        if std::mem::take(&mut self.cut_is_armed) {
+            self.disk.heal();
+        }
+    }
+}
+
+impl std::fmt::Display for Schedule {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        writeln!(
+            f,
+            "  {}",
+            if self.has_peer { "one of several masters" } else { "the only master" }
+        )?;
+        for (app, options) in
+            App::ALL.iter().zip(self.options).filter(|(_, o)| *o != Options::default())
+        {
+            writeln!(f, "  {app:?} with {options:?}")?;
+        }
+        self.faults.iter().try_for_each(|(fault, then)| writeln!(f, "  {fault:?}, then {then} ms"))
+    }
+}

@@ -1,0 +1,145 @@
+//! The pods of the simulated cluster, and their revisions as the real conversion makes them.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use base64::Engine;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::convert::{self, Context, Lookup};
+use crate::model::{Draft, Kind, Shape, WorkloadId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) enum App {
+    Apiserver,
+    /// Stands for the controller-manager too: without it no pod is made. It has no probe.
+    Scheduler,
+    /// Not essential.
+    Agent,
+    Checkpointer,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) enum Behaviour {
+    Good,
+    Exits,
+    /// Holds its port and never serves.
+    Hangs,
+    NoImage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Template {
+    pub(super) app: App,
+    pub(super) version: u32,
+    pub(super) behaviour: Behaviour,
+    pub(super) options: Options,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Options {
+    pub(super) shares_port: bool,
+    /// It binds its port before any poll of the runtime could see it start.
+    pub(super) binds_at_once: bool,
+    pub(super) pulls_always: bool,
+    pub(super) has_init: bool,
+    /// A second main container, which starts first and lives as long as the sandbox.
+    pub(super) has_companion: bool,
+    pub(super) is_deployment: bool,
+    pub(super) on_pod_network: bool,
+}
+
+/// A Secret's value.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Key {
+    pub(super) secret_version: u32,
+    pub(super) ruined: bool,
+}
+
+pub(super) const ROLE_LABEL: &str = "node-role.kubernetes.io/control-plane";
+
+type Cache = BTreeMap<(Template, Key), (Rc<Draft>, Rc<Shape>)>;
+thread_local!(static CACHE: RefCell<Cache> = RefCell::default());
+
+impl App {
+    pub(super) const ALL: [Self; 4] =
+        [Self::Apiserver, Self::Scheduler, Self::Agent, Self::Checkpointer];
+
+    pub(super) fn name(self) -> &'static str {
+        ["kube-apiserver", "kube-scheduler", "agent", "pod-checkpointer"][self as usize]
+    }
+
+    pub(super) fn of(id: &WorkloadId) -> Self {
+        Self::ALL.into_iter().find(|app| app.name() == id.name).unwrap()
+    }
+}
+
+impl Template {
+    pub(super) fn workload(self) -> WorkloadId {
+        let kind = if self.options.is_deployment { Kind::Deployment } else { Kind::DaemonSet };
+        WorkloadId::new("kube-system", kind, self.app.name()).unwrap()
+    }
+
+    pub(super) fn image(self) -> String {
+        let tag = if self.behaviour == Behaviour::NoImage { "absent" } else { "v" };
+        format!("{}:{tag}{}", self.app.name(), self.version)
+    }
+
+    pub(super) fn pod(self) -> Value {
+        let sharing = format!("--permit-port-sharing={}", self.options.shares_port);
+        let mut container = json!({
+            "name": "main",
+            "image": self.image(),
+            "imagePullPolicy": if self.options.pulls_always { "Always" } else { "IfNotPresent" },
+            "command": [self.app.name(), sharing],
+            "args": [serde_json::to_string(&self).unwrap()],
+        });
+        let mut volume = None;
+        if self.app != App::Checkpointer {
+            container["volumeMounts"] = json!([{"name": "key", "mountPath": "/key"}]);
+            volume = Some(json!({"name": "key", "secret": {"secretName": "key"}}));
+        }
+        if self.app != App::Scheduler {
+            container["readinessProbe"] = json!({"httpGet": {"port": 6443}});
+        }
+        let companion =
+            self.options.has_companion.then(|| json!({"name": "companion", "image": "other"}));
+        let containers: Vec<_> = [container].into_iter().chain(companion).collect();
+        let owner = if self.options.is_deployment { "ReplicaSet" } else { "DaemonSet" };
+        let init = self.options.has_init.then(|| json!({"name": "init", "image": self.image()}));
+        json!({
+            "metadata": {
+                "name": "any",
+                "namespace": "kube-system",
+                "ownerReferences": [{"apiVersion": "apps/v1", "kind": owner, "name": self.app.name(), "uid": "", "controller": true}],
+            },
+            "spec": {
+                "hostNetwork": !self.options.on_pod_network,
+                "initContainers": init.as_slice(),
+                "containers": containers,
+                "volumes": volume.as_slice(),
+            },
+        })
+    }
+
+    pub(super) fn of_manifest(manifest: &Value) -> Self {
+        serde_json::from_str(manifest["spec"]["containers"][0]["args"][0].as_str().unwrap())
+            .unwrap()
+    }
+
+    /// Cached, since every run uses the same few.
+    pub(super) fn converted(self, key: Key) -> (Rc<Draft>, Rc<Shape>) {
+        let convert = || {
+            let value =
+                base64::engine::general_purpose::STANDARD.encode(serde_json::to_vec(&key).unwrap());
+            let secret = json!({"data": {"key": value}});
+            let objects = |_: &_| Lookup::Found(&secret);
+            let context = Context { objects: &objects, images: &BTreeMap::new(), api_server: None };
+            let pod = self.pod();
+            (Rc::new(convert::convert(&pod, &context).unwrap().draft), Rc::new(Shape::of(&pod)))
+        };
+        CACHE.with_borrow_mut(|cache| cache.entry((self, key)).or_insert_with(convert).clone())
+    }
+}
