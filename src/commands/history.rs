@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::node::NodeArgs;
 use crate::commands::rescue;
-use crate::model::{Record, RevisionId, Standing, WorkloadId};
+use crate::model::{Record, RevisionId, RevisionRecord, WorkloadId};
 use crate::store::Store;
 
 #[derive(clap::Args)]
@@ -47,15 +47,15 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let (id, record) = rescue::find(&store, &args.workload)?;
     let mut rows = Vec::new();
     let mut earlier = None;
-    for standing in &record.revisions {
-        let snapshot = store.snapshot(&id, &standing.id);
+    for entry in &record.revisions {
+        let snapshot = store.snapshot(&id, &entry.id);
         let changes = earlier.zip(snapshot).map(|(old, new)| rescue::changes(old, new));
         rows.push(Row {
-            id: &standing.id,
-            saved: format!("{:.0}", standing.saved),
-            verdict: standing.verdict(),
-            failure: standing.failure.as_ref().map(|failure| failure.why.as_str()),
-            notes: notes(&store, &id, &record, standing),
+            id: &entry.id,
+            saved: format!("{:.0}", entry.saved),
+            verdict: entry.verdict(),
+            failure: entry.failure.as_ref().map(|failure| failure.why.as_str()),
+            notes: notes(&store, &id, &record, entry),
             changes: changes.unwrap_or_default(),
         });
         earlier = snapshot.or(earlier);
@@ -75,7 +75,7 @@ fn notes(
     store: &Store,
     id: &WorkloadId,
     record: &Record,
-    Standing { id: revision, .. }: &Standing,
+    RevisionRecord { id: revision, .. }: &RevisionRecord,
 ) -> Vec<&'static str> {
     let on_disk = store.on_disk();
     let notes = [

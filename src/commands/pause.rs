@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 
 use super::order::OrderArgs;
 use crate::commands::rescue;
-use crate::daemon::Sight;
+use crate::daemon::NodeView;
 use crate::model::{Origin, Pause, Reason, Record};
 use crate::observe::task;
 
@@ -36,22 +36,22 @@ pub(crate) fn pause(args: &PauseArgs) -> Result<ExitCode> {
     say!("Paused, over reboots too: nothing is activated or judged until `resume`.");
 
     let errand = args.order.errand();
-    let awaited = |sight: &Sight| {
-        let is_news = sight.running.is_ok() && others(sight).any(|r| r.status.error.is_none());
+    let awaited = |view: &NodeView| {
+        let is_news = view.running.is_ok() && others(view).any(|r| r.status.error.is_none());
         let unheard = is_news.then(|| "whoever holds the lock has not followed it".to_owned());
-        unheard.or_else(|| args.stop.then(|| unstopped(sight))?)
+        unheard.or_else(|| args.stop.then(|| unstopped(view))?)
     };
-    let sight = task::block_on(errand.run(|id| !rescue::is_own(&store, id), awaited))?;
+    let view = task::block_on(errand.run(|id| !rescue::is_own(&store, id), awaited))?;
     if !args.stop {
-        say!("Checkpoints left active: {}.", rescue::list(rescue::standing_in(&sight.store)));
+        say!("Checkpoints left active: {}.", rescue::list(rescue::standing_in(&view.store)));
         return Ok(ExitCode::SUCCESS);
     }
-    let running = sight.running.as_ref().map_err(|why| {
+    let running = view.running.as_ref().map_err(|why| {
         anyhow!("the manifests are withdrawn, but their containers may still run: {why}")
     })?;
     say!("No checkpoint runs, the checkpointer's own aside.");
     let remaining = running.iter().filter(|pod| match pod.origin {
-        Origin::Api { .. } => others(&sight).any(|record| record.parents.contains_key(&pod.uid)),
+        Origin::Api { .. } => others(&view).any(|record| record.parents.contains_key(&pod.uid)),
         Origin::Static(component) => component.is_some(),
         Origin::Checkpoint { .. } => false,
     });
@@ -62,14 +62,14 @@ pub(crate) fn pause(args: &PauseArgs) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn others(sight: &Sight) -> impl Iterator<Item = &Record> {
-    sight.store.records().values().filter(|record| !record.own)
+fn others(view: &NodeView) -> impl Iterator<Item = &Record> {
+    view.store.records().values().filter(|record| !record.own)
 }
 
-fn unstopped(sight: &Sight) -> Option<String> {
-    let mut left = rescue::standing_in(&sight.store);
-    let live = rescue::live_checkpoints(sight.running.as_deref().unwrap_or_default());
-    left.extend(live.map(|(id, _)| id.clone()).filter(|id| !rescue::is_own(&sight.store, id)));
+fn unstopped(view: &NodeView) -> Option<String> {
+    let mut left = rescue::standing_in(&view.store);
+    let live = rescue::live_checkpoints(view.running.as_deref().unwrap_or_default());
+    left.extend(live.map(|(id, _)| id.clone()).filter(|id| !rescue::is_own(&view.store, id)));
     (!left.is_empty()).then(|| format!("these are not stopped: {}", rescue::list(left)))
 }
 
@@ -84,9 +84,9 @@ pub(crate) fn resume(ResumeArgs { order }: &ResumeArgs) -> Result<ExitCode> {
         say!("Resumed, but no daemon runs. Until one does, only `rollback` activates anything.");
         return Ok(ExitCode::SUCCESS);
     }
-    let awaited = |sight: &Sight| {
-        let mut errors = others(sight).filter_map(|record| record.status.error.as_ref());
-        let is_news = sight.running.is_ok() && errors.any(|error| error.is(Reason::Paused));
+    let awaited = |view: &NodeView| {
+        let mut errors = others(view).filter_map(|record| record.status.error.as_ref());
+        let is_news = view.running.is_ok() && errors.any(|error| error.is(Reason::Paused));
         is_news.then(|| "the daemon has not followed it".to_owned())
     };
     task::block_on(order.errand().run(|_| false, awaited))?;

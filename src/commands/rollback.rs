@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::order::OrderArgs;
 use crate::commands::rescue;
-use crate::daemon::Sight;
+use crate::daemon::NodeView;
 use crate::model::{Pause, Record, RevisionId, ServedBy, State, WorkloadId};
 use crate::observe::{cri, task};
 use crate::store::Store;
@@ -50,7 +50,7 @@ async fn pin(args: &Args, mut store: Store, id: &WorkloadId, record: &Record) ->
         Some("last-known-good") => rescue::first_whole(&store, id, record, record.ways_back())?,
         Some(wanted) => rescue::revision(&store, id, record, wanted)?,
         None => {
-            let newest = record.assigned().map(|standing| &standing.id);
+            let newest = record.assigned().map(|entry| &entry.id);
             let earlier = record.ways_back().filter(|id| record.is_good(id) && Some(*id) != newest);
             rescue::first_whole(&store, id, record, earlier.chain(record.ways_back()))?
         }
@@ -60,9 +60,9 @@ async fn pin(args: &Args, mut store: Store, id: &WorkloadId, record: &Record) ->
     say!("Pinned {id} to revision {revision}.");
 
     let errand = args.order.errand();
-    let sight = errand.run(|other| other == id, |sight| awaited(sight, id, &revision)).await?;
-    match &sight.running {
-        Err(why) if !sight.has_daemon => {
+    let view = errand.run(|other| other == id, |view| awaited(view, id, &revision)).await?;
+    match &view.running {
+        Err(why) if !view.has_daemon => {
             say!("Its manifest is in place. Whether it runs is not known: {why}");
         }
         _ => say!("Its checkpoint serves."),
@@ -109,18 +109,18 @@ async fn check_images(
     Ok(())
 }
 
-fn awaited(sight: &Sight, id: &WorkloadId, revision: &RevisionId) -> Option<String> {
+fn awaited(view: &NodeView, id: &WorkloadId, revision: &RevisionId) -> Option<String> {
     let pinned = State::Pinned { revision: revision.clone() };
-    let mut manifests = sight.store.on_disk().manifests.iter();
+    let mut manifests = view.store.on_disk().manifests.iter();
     let is_active = manifests.any(|m| m.workload == *id && m.revision == *revision);
-    let Some(record) = sight.store.records().get(id).filter(|r| is_active && r.state == pinned)
+    let Some(record) = view.store.records().get(id).filter(|r| is_active && r.state == pinned)
     else {
         return Some("whoever holds the lock has not followed it".to_owned());
     };
     let status = &record.status;
     let serves =
         status.served_by == ServedBy::Checkpoint && status.active.as_ref() == Some(revision);
-    let is_unknowable = sight.running.is_err() && !sight.has_daemon;
+    let is_unknowable = view.running.is_err() && !view.has_daemon;
     (!serves && !is_unknowable).then(|| {
         format!("revision {revision} does not serve; read its container's log, or try another")
     })
@@ -139,8 +139,8 @@ async fn release(order: &OrderArgs, mut store: Store, only: Option<WorkloadId>) 
     if store.on_disk().orders.pause.is_some() {
         say!("The checkpoint stays as it is until `resume`.");
     } else if order.has_daemon()? {
-        let awaited = |sight: &Sight| {
-            let mut records = released.iter().filter_map(|id| sight.store.records().get(id));
+        let awaited = |view: &NodeView| {
+            let mut records = released.iter().filter_map(|id| view.store.records().get(id));
             let is_pinned = records.any(|record| matches!(record.state, State::Pinned { .. }));
             is_pinned.then(|| "the daemon has not followed it".to_owned())
         };

@@ -33,7 +33,7 @@ pub(crate) struct Errand {
 }
 
 /// The node, as a command sees it.
-pub(crate) struct Sight {
+pub(crate) struct NodeView {
     pub(crate) store: Store,
     /// `Err` says why the runtime did not answer.
     pub(crate) running: Result<Vec<RuntimePod>, String>,
@@ -45,8 +45,8 @@ impl Errand {
     pub(crate) async fn run(
         &self,
         concerns: impl Fn(&WorkloadId) -> bool,
-        awaited: impl Fn(&Sight) -> Option<String>,
-    ) -> Result<Sight> {
+        awaited: impl Fn(&NodeView) -> Option<String>,
+    ) -> Result<NodeView> {
         let lock = LockFiles::open(&self.lock_file)?;
         let client = cri::Client::new(self.runtime.clone());
         let mut runtime = Runtime::new(client.clone());
@@ -62,14 +62,14 @@ impl Errand {
                 let is_known =
                     |uid: &str| store.records().values().any(|r| r.parents.contains_key(uid));
                 let running = runtime.pods(is_known).await.map_err(|error| format!("{error:#}"));
-                let mut sight = Sight { store, running, has_daemon: deputy.is_none() };
+                let mut view = NodeView { store, running, has_daemon: deputy.is_none() };
                 if let Some(deputy) = &mut deputy {
-                    deputy.pass(&mut sight, &concerns).await?;
+                    deputy.pass(&mut view, &concerns).await?;
                 }
-                match awaited(&sight) {
+                match awaited(&view) {
                     Some(what) => (last, done_since) = (what, None),
                     None if done_since.get_or_insert_with(Instant::now).elapsed() >= STEADY => {
-                        return Ok(sight);
+                        return Ok(view);
                     }
                     None => "it has only just taken effect".clone_into(&mut last),
                 }
@@ -139,7 +139,7 @@ impl Deputy {
 
     async fn pass(
         &mut self,
-        Sight { store, running, .. }: &mut Sight,
+        NodeView { store, running, .. }: &mut NodeView,
         concerns: impl Fn(&WorkloadId) -> bool,
     ) -> Result<()> {
         let mut records = store.records().clone();

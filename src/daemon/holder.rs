@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 
 use crate::model::{Hold, Images, Origin, RuntimePod};
 use crate::observe::cri::Client;
-use crate::observe::task::Task;
+use crate::observe::task::{self, Task};
 use crate::store::Store;
 
 const RETRY_AFTER: Duration = Duration::from_secs(30);
@@ -65,7 +65,7 @@ impl Holder {
     fn start(&mut self, id: &str, change: impl Future<Output = anyhow::Result<()>> + 'static) {
         let (id, failing, wake) = (id.to_owned(), self.failing.clone(), self.wake.clone());
         self.tasks.entry(id.clone()).or_insert_with(|| {
-            Task::spawn(async move {
+            task::spawn(async move {
                 let Err(error) = change.await else {
                     failing.borrow_mut().remove(&id);
                     return wake.notify_one();

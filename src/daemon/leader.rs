@@ -12,7 +12,7 @@ use super::holder::Holder;
 use super::housekeeping::Housekeeping;
 use super::own_apiserver::OwnApiserver;
 use super::pods::Admission;
-use super::saver::{Saver, Workshop};
+use super::saver::{SaveContext, Saver};
 use super::writers::{Write, Writers};
 use crate::commands::adoption::Adoption;
 use crate::model::{
@@ -21,7 +21,7 @@ use crate::model::{
 use crate::observe;
 use crate::observe::api::{Api, Pods};
 use crate::observe::cri::{ImageCache, Runtime};
-use crate::observe::task::Task;
+use crate::observe::task::{self, Task};
 use crate::observe::{Probes, cri};
 use crate::plan::{Pace, Planner};
 use crate::report::{Pass, Reporter};
@@ -213,7 +213,7 @@ impl<'a> Leader<'a> {
             pods.is_none() && self.records.get(id).is_some_and(|record| !record.role.is_essential())
         });
         let finished = self.writers.take_finished();
-        let mut workshop = Workshop {
+        let mut context = SaveContext {
             api: &mut self.api,
             store: &mut self.store,
             writers: &mut self.writers,
@@ -225,21 +225,21 @@ impl<'a> Leader<'a> {
         };
         for (id, (write, outcome)) in finished {
             match write {
-                Write::Save(save) => self.saver.finish(&id, outcome.map(|()| *save), &mut workshop),
+                Write::Save(save) => self.saver.finish(&id, outcome.map(|()| *save), &mut context),
                 Write::Removal(removal) => {
-                    let removed = outcome.and_then(|()| workshop.store.finish_removal(removal));
+                    let removed = outcome.and_then(|()| context.store.finish_removal(removal));
                     self.housekeeping.attempt(removed);
                 }
             }
         }
         let Some(pods) = pods else { return };
-        self.admission.recognise(&self.config.settings.identity, pods, workshop.records);
-        self.admission.warn(pods, workshop.decisions);
+        self.admission.recognise(&self.config.settings.identity, pods, context.records);
+        self.admission.warn(pods, context.decisions);
         let mut parents = self.admission.parents(pods);
         if self.planner.is_uninstalling() {
             parents.retain(|_, parent| parent.summary.role.is_essential());
         }
-        if self.saver.save(parents, &mut workshop) {
+        if self.saver.save(parents, &mut context) {
             self.wake.notify_one();
         }
     }
@@ -300,7 +300,7 @@ impl<'a> Leader<'a> {
         for (container, grace) in stops {
             let (client, wake) = (self.client.clone(), self.wake.clone());
             self.stopping.entry(container.clone()).or_insert_with(|| {
-                Task::spawn(async move {
+                task::spawn(async move {
                     if client.stop(&container, grace).await.is_ok() {
                         wake.notify_one();
                     }

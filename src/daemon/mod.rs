@@ -24,7 +24,7 @@ use k8s_openapi::jiff::Timestamp;
 use rustix::fs::Access;
 use tokio::signal::unix::{SignalKind, signal};
 
-pub(crate) use self::errand::{Errand, Sight};
+pub(crate) use self::errand::{Errand, NodeView};
 pub(crate) use self::leader::{Leader, Progress};
 pub(crate) use self::lock::LockFiles;
 pub(crate) use self::supervisor::supervise;

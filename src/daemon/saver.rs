@@ -33,7 +33,7 @@ pub(super) struct Saver {
 }
 
 /// What a save reads and writes.
-pub(super) struct Workshop<'a> {
+pub(super) struct SaveContext<'a> {
     pub(super) api: &'a mut Api,
     pub(super) store: &'a mut Store,
     pub(super) writers: &'a mut Writers,
@@ -76,7 +76,7 @@ impl Saver {
     pub(super) fn save(
         &mut self,
         parents: BTreeMap<WorkloadId, Rc<Pod>>,
-        shop: &mut Workshop<'_>,
+        context: &mut SaveContext<'_>,
     ) -> bool {
         self.attempts.retain(|id, attempt| {
             parents.get(id).is_some_and(|parent| parent.summary.uid == attempt.parent.summary.uid)
@@ -85,7 +85,8 @@ impl Saver {
             let attempt = self.attempts.entry(id).or_insert_with(|| Attempt::new(&parent));
             attempt.parent = parent;
         }
-        shop.api
+        context
+            .api
             .want_sources(self.attempts.values().flat_map(|a| &a.references).cloned().collect());
 
         let began = Instant::now();
@@ -93,9 +94,10 @@ impl Saver {
         let mut attempts: Vec<_> = self.attempts.values_mut().collect();
         attempts.sort_by_key(|attempt| attempt.last_advanced);
         for attempt in attempts.into_iter().take_while(|_| began.elapsed() < TIME_SLICE) {
-            attempt.advance(shop);
+            attempt.advance(context);
         }
-        shop.api
+        context
+            .api
             .want_tokens(self.attempts.values().flat_map(|a| a.tokens.orders()).cloned().collect());
         has_news || began.elapsed() >= TIME_SLICE
     }
@@ -105,13 +107,13 @@ impl Saver {
         &mut self,
         id: &WorkloadId,
         performed: Result<Save>,
-        shop: &mut Workshop<'_>,
+        context: &mut SaveContext<'_>,
     ) {
-        let saved = performed.and_then(|save| shop.finish(id, save));
+        let saved = performed.and_then(|save| context.finish(id, save));
         if let Some(attempt) = self.attempts.get_mut(id)
             && matches!(attempt.stage, Stage::Writing { .. })
         {
-            attempt.conclude(saved, shop.decisions);
+            attempt.conclude(saved, context.decisions);
             attempt.has_news = true;
         }
     }
@@ -121,7 +123,7 @@ impl Saver {
     }
 }
 
-impl Workshop<'_> {
+impl SaveContext<'_> {
     /// Where a parent's checkpoint is to find the API.
     fn server_for(&mut self, parent: &Pod) -> Option<(String, u16)> {
         let (pod, id) = (&parent.summary, &parent.summary.workload);
@@ -144,7 +146,7 @@ impl Workshop<'_> {
     /// Gives the revision, and whether it was not the newest before.
     fn finish(&mut self, id: &WorkloadId, save: Save) -> Result<(RevisionId, bool)> {
         let record = self.records.entry(id.clone()).or_default();
-        let earlier = record.assigned().map(|standing| standing.id.clone());
+        let earlier = record.assigned().map(|entry| entry.id.clone());
         let revision = self.store.finish_save(save, record)?;
         let is_new = earlier.as_ref() != Some(&revision);
         Ok((revision, is_new))
@@ -168,32 +170,32 @@ impl Attempt {
         }
     }
 
-    fn advance(&mut self, shop: &mut Workshop<'_>) {
+    fn advance(&mut self, context: &mut SaveContext<'_>) {
         self.last_advanced = Some(Instant::now());
-        let is_free = !shop.writers.is_busy(&self.parent.summary.workload);
+        let is_free = !context.writers.is_busy(&self.parent.summary.workload);
         if is_free && !std::mem::take(&mut self.has_news) {
-            self.convert_if_changed(shop);
+            self.convert_if_changed(context);
         }
         let draft =
             if let Stage::Converted { draft, .. } = &self.stage { Some(&**draft) } else { None };
-        let has_tokens = self.tokens.renew(&self.parent, draft, shop.api, shop.store);
+        let has_tokens = self.tokens.renew(&self.parent, draft, context.api, context.store);
         // A checkpoint without its token is better than none, and status says what it lacks.
         if is_free && (has_tokens || self.unsaved_since.elapsed() >= PATIENCE) {
-            self.write(shop);
+            self.write(context);
         }
         let Some(Saved { fault, .. }) = self.outcome() else { return };
         if let Some(new) = fault.as_ref().filter(|_| fault != self.reported) {
             let kind =
                 if new.is(Reason::Refused) { DecisionKind::Refused } else { DecisionKind::Warning };
-            shop.decisions.push(decision(&self.parent, kind, &new.message));
+            context.decisions.push(decision(&self.parent, kind, &new.message));
         }
         self.reported = fault;
     }
 
-    fn convert_if_changed(&mut self, shop: &mut Workshop<'_>) {
-        let (server, address) = (shop.server_for(&self.parent), shop.store.header().address);
+    fn convert_if_changed(&mut self, context: &mut SaveContext<'_>) {
+        let (server, address) = (context.server_for(&self.parent), context.store.header().address);
         let fetched: BTreeMap<_, _> =
-            self.references.iter().map(|r| (r, shop.api.source(r))).collect();
+            self.references.iter().map(|r| (r, context.api.source(r))).collect();
         let version =
             |json: &serde_json::Value| pod::text(&json["metadata"]["resourceVersion"]).to_owned();
         let versions = fetched.values().map(|fetched| match fetched {
@@ -202,10 +204,10 @@ impl Attempt {
             Fetched::Unknown(why) => format!("unknown: {why:?}"),
         });
         let images: Vec<_> =
-            self.parent.summary.shape.images().map(|i| shop.images.get(i)).collect();
+            self.parent.summary.shape.images().map(|i| context.images.get(i)).collect();
         let rest = [version(&self.parent.json), format!("{server:?} {address:?} {images:?}")];
         let inputs: Vec<String> = versions.chain(rest).collect();
-        if inputs == self.inputs && !self.must_be_redone(shop) {
+        if inputs == self.inputs && !self.must_be_redone(context) {
             return;
         }
         self.inputs = inputs;
@@ -222,7 +224,7 @@ impl Attempt {
             Some(Fetched::Unknown(_)) | None => Lookup::Unknown,
         };
         let api_server = server.as_ref().map(|(host, port)| (host.as_str(), *port));
-        let context = convert::Context { objects: &objects, images: shop.images, api_server };
+        let inputs = convert::Context { objects: &objects, images: context.images, api_server };
         // A pod has no status until the kubelet takes it up, and must convert the same before.
         let mut json = self.parent.json.clone();
         if let Some(reported) = self.parent.address.or(address) {
@@ -230,7 +232,7 @@ impl Attempt {
             let address = address::present(reported, api_host, observe::address::is_local);
             json["status"] = serde_json::json!({"hostIP": address});
         }
-        self.stage = match convert::convert(&json, &context) {
+        self.stage = match convert::convert(&json, &inputs) {
             Ok(conversion) => {
                 let warnings =
                     conversion.notes.iter().filter(|note| note.kind == NoteKind::Warning);
@@ -251,16 +253,18 @@ impl Attempt {
     }
 
     /// The revision has been damaged or erased, or its write has failed or been cancelled.
-    fn must_be_redone(&self, shop: &Workshop<'_>) -> bool {
+    fn must_be_redone(&self, context: &SaveContext<'_>) -> bool {
         match &self.stage {
-            Stage::Saved(revision) => !shop.store.is_whole(&self.parent.summary.workload, revision),
+            Stage::Saved(revision) => {
+                !context.store.is_whole(&self.parent.summary.workload, revision)
+            }
             Stage::Unwritten { at, .. } => at.elapsed() >= RETRY_AFTER,
             Stage::Writing { .. } => true,
             Stage::New | Stage::Blocked(_) | Stage::Converted { .. } => false,
         }
     }
 
-    fn write(&mut self, shop: &mut Workshop<'_>) {
+    fn write(&mut self, context: &mut SaveContext<'_>) {
         let draft = match std::mem::replace(&mut self.stage, Stage::New) {
             Stage::Converted { draft, warnings } => {
                 self.stage = Stage::Writing { warnings };
@@ -269,18 +273,20 @@ impl Attempt {
             other => return self.stage = other,
         };
         let id = &self.parent.summary.workload;
-        let record = shop.records.entry(id.clone()).or_default();
+        let record = context.records.entry(id.clone()).or_default();
         if record.revisions.is_empty() {
             record.role = draft.snapshot.role;
         }
-        let saved = match shop.store.begin_save(*draft, Timestamp::now()) {
-            Ok(save) if save.writes() => match shop.writers.start(id, Write::Save(save.into())) {
-                Ok(()) => return,
-                Err(error) => Err(error),
-            },
-            begun => begun.and_then(|save| shop.finish(id, save)),
+        let saved = match context.store.begin_save(*draft, Timestamp::now()) {
+            Ok(save) if save.writes() => {
+                match context.writers.start(id, Write::Save(save.into())) {
+                    Ok(()) => return,
+                    Err(error) => Err(error),
+                }
+            }
+            begun => begun.and_then(|save| context.finish(id, save)),
         };
-        self.conclude(saved, shop.decisions);
+        self.conclude(saved, context.decisions);
     }
 
     fn conclude(&mut self, saved: Result<(RevisionId, bool)>, decisions: &mut Vec<Decision>) {

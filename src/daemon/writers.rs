@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use tokio::sync::{Notify, oneshot};
 
 use crate::model::WorkloadId;
-use crate::observe::task::Task;
+use crate::observe::task::{self, Task};
 use crate::plan::held_for;
 use crate::store::{HostDisk, Layout, Removal, Save};
 
@@ -63,7 +63,7 @@ impl Writers {
         });
         let thread = Some(thread.context("cannot start a thread")?);
         // A failure waits for the next pass, or a failing disk would keep the loop spinning.
-        let waking = Task::spawn(async move {
+        let waking = task::spawn(async move {
             if success.await == Ok(true) {
                 wake.notify_one();
             }

@@ -30,7 +30,7 @@ pub(crate) struct Certificate {
 pub(crate) fn revisions_at_boot(records: &Records) -> Revisions {
     let in_service = records.iter().filter(|(_, record)| record.is_in_service());
     let revisions = in_service.flat_map(|(id, record)| {
-        let newest = record.assigned().map(|standing| &standing.id);
+        let newest = record.assigned().map(|entry| &entry.id);
         let all = [newest, record.last_known_good(), record.state.active()];
         all.into_iter().flatten().map(|revision| (id.clone(), revision.clone()))
     });

@@ -66,12 +66,12 @@ pub(crate) struct ApiNode {
 pub(crate) struct Evidence {
     /// It did so at some moment after this.
     pub(crate) after: Instant,
-    pub(crate) doer: Doer,
+    pub(crate) done_by: DoneBy,
 }
 
 /// What is known of the copy that does a component's job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Doer {
+pub(crate) enum DoneBy {
     /// It may be this node's.
     Any,
     AnotherNode,

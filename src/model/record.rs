@@ -22,14 +22,15 @@ pub(crate) struct Record {
     pub(crate) own: bool,
     pub(crate) state: State,
     /// Oldest first. A revision that is assigned again moves to the end.
-    pub(crate) revisions: Vec<Standing>,
+    pub(crate) revisions: Vec<RevisionRecord>,
     /// By UID. With no API, this is how the runtime's pods are recognised.
     pub(crate) parents: BTreeMap<String, Parent>,
     /// The parent that its manifests name. It does not change while one is active.
     pub(crate) stands_for: ParentName,
     /// Counts activations, from 1 to 99, and ends the pod's name. The kubelet starts a new name at
     /// once. One that it knows inherits a back-off, or waits for a clean-up that needs the API.
-    pub(crate) stint: u8,
+    #[serde(rename = "stint")]
+    pub(crate) activation: u8,
     /// The node's address, if this activation's manifest does not ask the kubelet for it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) address: Option<IpAddr>,
@@ -69,7 +70,7 @@ pub(crate) enum State {
 /// What is known of a revision.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Standing {
+pub(crate) struct RevisionRecord {
     pub(crate) id: RevisionId,
     pub(crate) saved: Timestamp,
     pub(crate) proven: bool,
@@ -92,7 +93,8 @@ pub(crate) struct Failure {
 pub(crate) struct Parent {
     pub(crate) name: String,
     pub(crate) created: Timestamp,
-    pub(crate) standing: ParentStanding,
+    #[serde(rename = "standing")]
+    pub(crate) phase: ParentPhase,
     /// A pod of this workload that no longer asks to be checkpointed.
     pub(crate) opted_out: bool,
     /// What it would start with now.
@@ -107,7 +109,7 @@ pub(crate) struct Parent {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) enum ParentStanding {
+pub(crate) enum ParentPhase {
     #[default]
     Live,
     /// Failed or Succeeded, and still in the API.
@@ -188,10 +190,10 @@ pub(crate) enum Pause {
 impl Record {
     /// Makes a revision the newest. One that is already known keeps its verdict.
     pub(crate) fn assign(&mut self, id: &RevisionId, saved: Timestamp) {
-        let known = self.revisions.iter().position(|standing| standing.id == *id);
-        let standing = match known {
+        let known = self.revisions.iter().position(|entry| entry.id == *id);
+        let entry = match known {
             Some(index) => self.revisions.remove(index),
-            None => Standing {
+            None => RevisionRecord {
                 id: id.clone(),
                 saved,
                 proven: false,
@@ -199,33 +201,33 @@ impl Record {
                 needs_pull_secret: false,
             },
         };
-        self.revisions.push(standing);
+        self.revisions.push(entry);
     }
 
     /// Those that are in the API, and ask for a checkpoint. By UID.
     pub(crate) fn asking_parents(&self) -> impl Iterator<Item = (&String, &Parent)> {
         let parents = self.parents.iter();
-        parents.filter(|(_, p)| p.standing != ParentStanding::Terminating && !p.opted_out)
+        parents.filter(|(_, p)| p.phase != ParentPhase::Terminating && !p.opted_out)
     }
 
-    pub(crate) fn count_stint(&mut self) {
-        (self.stint, self.address) = (self.stint % 99 + 1, None);
+    pub(crate) fn count_activation(&mut self) {
+        (self.activation, self.address) = (self.activation % 99 + 1, None);
     }
 
-    pub(crate) fn assigned(&self) -> Option<&Standing> {
+    pub(crate) fn assigned(&self) -> Option<&RevisionRecord> {
         self.revisions.last()
     }
 
-    pub(crate) fn standing(&self, id: &RevisionId) -> Option<&Standing> {
-        self.revisions.iter().find(|standing| standing.id == *id)
+    pub(crate) fn revision(&self, id: &RevisionId) -> Option<&RevisionRecord> {
+        self.revisions.iter().find(|entry| entry.id == *id)
     }
 
-    pub(crate) fn standing_mut(&mut self, id: &RevisionId) -> Option<&mut Standing> {
-        self.revisions.iter_mut().find(|standing| standing.id == *id)
+    pub(crate) fn revision_mut(&mut self, id: &RevisionId) -> Option<&mut RevisionRecord> {
+        self.revisions.iter_mut().find(|entry| entry.id == *id)
     }
 
     pub(crate) fn is_good(&self, id: &RevisionId) -> bool {
-        self.standing(id).is_some_and(Standing::is_good)
+        self.revision(id).is_some_and(RevisionRecord::is_good)
     }
 
     /// Whether a boot depends on this workload's checkpoint.
@@ -239,19 +241,19 @@ impl Record {
     }
 
     pub(crate) fn last_known_good(&self) -> Option<&RevisionId> {
-        self.revisions.iter().rfind(|standing| standing.is_good()).map(|standing| &standing.id)
+        self.revisions.iter().rfind(|entry| entry.is_good()).map(|entry| &entry.id)
     }
 
     /// The ways back, best first: the proven revisions from the newest, then those that could hold
     /// their place, from the oldest.
     pub(crate) fn ways_back(&self) -> impl Iterator<Item = &RevisionId> {
-        let proven = self.revisions.iter().rev().filter(|standing| standing.is_good());
+        let proven = self.revisions.iter().rev().filter(|entry| entry.is_good());
         let unproven = self.revisions.iter().filter(|s| !s.proven && s.failure.is_none());
-        proven.chain(unproven).map(|standing| &standing.id)
+        proven.chain(unproven).map(|entry| &entry.id)
     }
 }
 
-impl Standing {
+impl RevisionRecord {
     pub(crate) fn is_good(&self) -> bool {
         self.proven && self.failure.is_none()
     }

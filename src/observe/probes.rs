@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 
 use crate::model::ProbeTarget;
 use crate::observe::cri;
-use crate::observe::task::Task;
+use crate::observe::task::{self, Task};
 
 const WHILE_PASSING: Duration = Duration::from_secs(1);
 const WHILE_FAILING: Duration = Duration::from_millis(250);
@@ -49,7 +49,7 @@ impl Probes {
             self.running.entry(container).or_insert_with(|| {
                 let result = Rc::new(Cell::new(None));
                 let (runtime, wake) = (self.runtime.clone(), self.wake.clone());
-                (result.clone(), Task::spawn(repeat(target, node_address, runtime, result, wake)))
+                (result.clone(), task::spawn(repeat(target, node_address, runtime, result, wake)))
             });
         }
     }

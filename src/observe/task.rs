@@ -1,24 +1,12 @@
 //! Background work that ends with its owner.
 
-use tokio::task::JoinHandle;
+use tokio_util::task::AbortOnDropHandle;
 
 /// Aborted when dropped, so a copy that yields the lock leaves nothing running.
-pub(crate) struct Task(JoinHandle<()>);
+pub(crate) type Task = AbortOnDropHandle<()>;
 
-impl Task {
-    pub(crate) fn spawn(work: impl Future<Output = ()> + 'static) -> Self {
-        Self(tokio::task::spawn_local(work))
-    }
-
-    pub(crate) fn is_finished(&self) -> bool {
-        self.0.is_finished()
-    }
-}
-
-impl Drop for Task {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
+pub(crate) fn spawn(work: impl Future<Output = ()> + 'static) -> Task {
+    Task::new(tokio::task::spawn_local(work))
 }
 
 /// Runs `work` on this thread alone, where it may spawn a [`Task`].

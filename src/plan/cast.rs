@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::memory::{Memory, RunWatch};
 use super::turn::Node;
 use super::{
-    Container, ContainerState, Exit, HoldUp, Now, Observed, Origin, Parent, ParentStanding, Record,
+    Container, ContainerState, Exit, HoldUp, Now, Observed, Origin, Parent, ParentPhase, Record,
     RuntimePod,
 };
 use crate::model::{ContainerKind, ParentName, RevisionId, Role, Shape, WorkloadId};
@@ -168,7 +168,7 @@ impl<'a> Cast<'a> {
     }
 
     pub(super) fn live_parents(&self) -> impl Iterator<Item = &ParentCopy<'a>> {
-        self.parents.iter().filter(|parent| parent.known.standing == ParentStanding::Live)
+        self.parents.iter().filter(|parent| parent.known.phase == ParentPhase::Live)
     }
 
     /// The parent that matters most: one that runs, or else the newest.
@@ -302,7 +302,7 @@ impl ParentCopy<'_> {
     }
 
     pub(super) fn is_live_and_serving(&self) -> bool {
-        self.known.standing == ParentStanding::Live && self.copy.health == Health::Serving
+        self.known.phase == ParentPhase::Live && self.copy.health == Health::Serving
     }
 
     /// The revision that its present containers are sure to have started with.

@@ -1,7 +1,7 @@
 //! Which revision to run, and which to keep.
 
 use super::turn::Turn;
-use super::{DecisionKind, Reach, Standing, State, StoredRevision};
+use super::{DecisionKind, Reach, RevisionRecord, State, StoredRevision};
 use crate::model::RevisionId;
 
 const MOST_REVISIONS: usize = 5;
@@ -22,13 +22,13 @@ impl<'a> Turn<'a> {
     /// When all have been tried, it goes round them again.
     pub(super) fn next_revision(&mut self) -> Option<RevisionId> {
         let newest_first = || self.record.revisions.iter().rev();
-        let served = self.memory.stint.served.as_ref().and_then(|id| self.record.standing(id));
+        let served = self.memory.stint.served.as_ref().and_then(|id| self.record.revision(id));
         let unfailed = served.into_iter().chain(newest_first()).filter(|s| s.failure.is_none());
-        let ranked: Vec<&RevisionId> = (unfailed.map(|standing| &standing.id))
+        let ranked: Vec<&RevisionId> = (unfailed.map(|entry| &entry.id))
             .find(|id| self.can_run(id))
             .into_iter()
             .chain(self.record.ways_back())
-            .chain(newest_first().map(|standing| &standing.id))
+            .chain(newest_first().map(|entry| &entry.id))
             .collect();
         let mut usable: Vec<_> = ranked.iter().filter(|id| self.can_run(id)).collect();
         if usable.is_empty() && self.observed.api != Reach::Answers {
@@ -76,13 +76,13 @@ impl<'a> Turn<'a> {
     /// Drops from the record what is no longer needed. The store then removes it.
     pub(super) fn prune(&mut self) {
         let revisions = &self.record.revisions;
-        let id = |standing: &Standing| standing.id.clone();
-        let whole = || revisions.iter().filter(|standing| self.is_whole(&standing.id));
-        let proven = revisions.iter().rev().filter(|standing| standing.proven).take(2);
+        let id = |entry: &RevisionRecord| entry.id.clone();
+        let whole = || revisions.iter().filter(|entry| self.is_whole(&entry.id));
+        let proven = revisions.iter().rev().filter(|entry| entry.proven).take(2);
         let condemned =
-            |standing: &Standing| standing.failure.as_ref().is_some_and(|f| f.confirmed);
+            |entry: &RevisionRecord| entry.failure.as_ref().is_some_and(|f| f.confirmed);
         let placeholder =
-            whole().find(|s| !condemned(s)).filter(|_| !whole().any(Standing::is_good));
+            whole().find(|s| !condemned(s)).filter(|_| !whole().any(RevisionRecord::is_good));
         // By the record, not the cast: nothing may go because the runtime does not answer.
         let parents = self.record.parents.values().filter_map(|parent| parent.run.as_ref());
 
@@ -91,7 +91,7 @@ impl<'a> Turn<'a> {
             .chain(self.record.assigned().map(id))
             // One failed read makes a revision look damaged, so that alone must not cost it its place.
             .chain(self.record.ways_back().next().cloned())
-            .chain(whole().rfind(|standing| standing.is_good()).map(id))
+            .chain(whole().rfind(|entry| entry.is_good()).map(id))
             .chain(placeholder.map(id))
             .chain(self.manifests().map(|manifest| manifest.revision.clone()))
             .chain(parents.filter_map(|run| run.started_with.clone()))
@@ -102,6 +102,6 @@ impl<'a> Turn<'a> {
                 kept.push(revision);
             }
         }
-        self.record.revisions.retain(|standing| kept.contains(&standing.id));
+        self.record.revisions.retain(|entry| kept.contains(&entry.id));
     }
 }

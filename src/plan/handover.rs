@@ -191,9 +191,9 @@ impl<'a> Turn<'a> {
         let crash = self.crash(&parent.copy);
         // An apiserver that has already failed is not worth another outage to make sure. A count
         // of its tries would not do: the lock changes hands just then, and the count is lost.
-        let standing = parent.revision().and_then(|revision| self.record.standing(revision));
+        let entry = parent.revision().and_then(|revision| self.record.revision(revision));
         let is_suspect = self.record.role.is_apiserver()
-            && standing.is_some_and(|standing| standing.failure.is_some())
+            && entry.is_some_and(|entry| entry.failure.is_some())
             && parent.copy.crashed.is_some_and(|(container, _)| container.attempt > 0);
         let sat_out = self.record.role.is_apiserver() && self.record.state.active().is_some();
         let tries = &mut self.memory.stint.tries;

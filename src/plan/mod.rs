@@ -37,10 +37,10 @@ pub(crate) use self::verdict::{Facts, Verdict, is_successor};
 use self::wall_clock::WallClock;
 pub(crate) use self::works::Works;
 use crate::model::{
-    Action, ApiPod, Container, ContainerState, Decision, DecisionKind, Doer, Evidence, Exit,
+    Action, ApiPod, Container, ContainerState, Decision, DecisionKind, DoneBy, Evidence, Exit,
     Failure, ForeignManifest, HoldUp, Now, Observed, OnDisk, Origin, OurManifest, Parent,
-    ParentStanding, Pause, PodList, ProbeTarget, Problem, Reach, Reason, Record, Records, Role,
-    Run, RuntimePod, ServedBy, Standing, State, StoredRevision, WorkloadId,
+    ParentPhase, Pause, PodList, ProbeTarget, Problem, Reach, Reason, Record, Records,
+    RevisionRecord, Role, Run, RuntimePod, ServedBy, State, StoredRevision, WorkloadId,
 };
 
 #[derive(Clone, Debug)]
@@ -196,7 +196,7 @@ impl Planner {
             let is_inherited = !self.memories.contains_key(&manifest.workload);
             if is_inherited
                 && record.state.active().is_none()
-                && record.standing(&manifest.revision).is_some()
+                && record.revision(&manifest.revision).is_some()
             {
                 record.state = State::StandingIn { revision: manifest.revision.clone() };
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::memory::{Memory, Refresh};
 use super::turn::Node;
 use super::wall_clock::WallClock;
-use super::{ApiPod, Now, Observed, Parent, ParentStanding, Record, Run, RuntimePod};
+use super::{ApiPod, Now, Observed, Parent, ParentPhase, Record, Run, RuntimePod};
 use crate::model::{ParentName, RevisionId, WorkloadId};
 
 /// The kubelet refreshes a mounted Secret within about 90 s.
@@ -37,7 +37,7 @@ pub(super) fn follow(
 
     // A deleted parent is remembered while it runs, or it would pass for a new one with no API.
     record.parents.retain(|uid, parent| {
-        parent.standing = ParentStanding::Terminating;
+        parent.phase = ParentPhase::Terminating;
         pods.iter().any(|pod| pod.uid == *uid)
             || observed.runtime.is_none()
             || in_runtime(uid).is_some_and(|pod| pod.ready || pod.is_alive())
@@ -49,8 +49,8 @@ pub(super) fn follow(
         let Some(revision) = pod.saved.as_ref().and_then(|saved| saved.revision.as_ref()) else {
             continue;
         };
-        if let Some(standing) = record.revisions.iter_mut().find(|s| s.id == *revision) {
-            standing.needs_pull_secret = pod.shape.needs_pull_secret;
+        if let Some(entry) = record.revisions.iter_mut().find(|s| s.id == *revision) {
+            entry.needs_pull_secret = pod.shape.needs_pull_secret;
         }
         let is_unstarted = observed.runtime.is_some() && in_runtime(&pod.uid).is_none();
         let refresh = memory.refresh(&pod.uid, revision, is_unstarted, now);
@@ -82,10 +82,10 @@ impl Parent {
         self.name.clone_from(&pod.name);
         self.created = pod.created;
         self.opted_out = !pod.opts_in;
-        self.standing = match pod {
-            ApiPod { terminating: true, .. } => ParentStanding::Terminating,
-            ApiPod { terminal: true, .. } => ParentStanding::Terminal,
-            _ => ParentStanding::Live,
+        self.phase = match pod {
+            ApiPod { terminating: true, .. } => ParentPhase::Terminating,
+            ApiPod { terminal: true, .. } => ParentPhase::Terminal,
+            _ => ParentPhase::Live,
         };
         let Some(saved) = &pod.saved else { return };
         self.fault.clone_from(&saved.fault);

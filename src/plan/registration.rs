@@ -39,7 +39,7 @@ impl Turn<'_> {
         if node.uid.is_some() && !self.is_deleted() {
             return None;
         }
-        let saved = self.record.revisions.iter().map(|standing| standing.saved).max();
+        let saved = self.record.revisions.iter().map(|entry| entry.saved).max();
         if node.cluster_created > saved {
             return Some(Reason::ClusterStateLost.because(
                 "The cluster is younger than this checkpoint, so its state is gone from etcd. \

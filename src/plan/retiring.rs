@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::turn::Turn;
-use super::{Action, DecisionKind, Pace, Parent, ParentStanding, State, Works};
+use super::{Action, DecisionKind, Pace, Parent, ParentPhase, State, Works};
 use crate::model::Kind;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,7 +51,7 @@ impl Turn<'_> {
     }
 
     fn present_parents(&self) -> impl Iterator<Item = &Parent> {
-        self.record.parents.values().filter(|parent| parent.standing != ParentStanding::Terminating)
+        self.record.parents.values().filter(|parent| parent.phase != ParentPhase::Terminating)
     }
 
     /// As last heard from the API.

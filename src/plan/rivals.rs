@@ -27,7 +27,7 @@ impl Rivals {
                 record.last_known_good().is_some(),
                 record.asking_parents().next().is_some(),
                 record.state != State::Retiring,
-                record.assigned().map(|standing| standing.saved),
+                record.assigned().map(|entry| entry.saved),
             )
         });
         let mut rivals = Self::default();

@@ -6,7 +6,7 @@ use super::cast::ParentCopy;
 use super::memory::Stint;
 use super::trial::Crash;
 use super::turn::Turn;
-use super::{ContainerState, Pace, ParentStanding, Reach};
+use super::{ContainerState, Pace, ParentPhase, Reach};
 use crate::model::ContainerKind;
 
 /// The kubelet's first back-off is 10 s, and a start takes a few more.
@@ -18,7 +18,7 @@ impl<'a> Turn<'a> {
     pub(super) fn standby(&mut self) {
         let cast = self.cast;
         for parent in &cast.parents {
-            let is_draining = parent.known.standing != ParentStanding::Live;
+            let is_draining = parent.known.phase != ParentPhase::Live;
             if is_draining || parent.known.opted_out {
                 self.probe(&parent.copy);
             }

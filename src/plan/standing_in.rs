@@ -160,7 +160,7 @@ impl<'a> Turn<'a> {
 
     /// Replaces the active checkpoint with a new pod of the same revision.
     pub(super) fn start_afresh(&mut self, revision: &RevisionId, why: &str) {
-        self.record.count_stint();
+        self.record.count_activation();
         self.memory.forget_checkpoint();
         // The kubelet would keep the old pod for up to 20 s if the file were only replaced.
         self.act(Action::Withdraw(revision.clone()));

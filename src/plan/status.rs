@@ -5,13 +5,13 @@ use k8s_openapi::jiff::Timestamp;
 use super::cast::Health;
 use super::standby::ORDINARY_START;
 use super::turn::Turn;
-use super::{HoldUp, ParentStanding, Pause, Problem, Reason, ServedBy, State};
+use super::{HoldUp, ParentPhase, Pause, Problem, Reason, ServedBy, State};
 use crate::model::RevisionId;
 
 impl Turn<'_> {
     pub(super) fn report(&mut self) {
         let now = Timestamp::from_second(self.now.wall.as_second()).unwrap_or(self.now.wall);
-        let assigned = self.record.assigned().map(|standing| standing.id.clone());
+        let assigned = self.record.assigned().map(|entry| entry.id.clone());
         let last_known_good = self.record.last_known_good().cloned();
         let serving = self.serving();
         // An erasure is tried once a grace period, and its fault must show in between.
@@ -20,7 +20,7 @@ impl Turn<'_> {
         self.memory.fault = self.observed.faults.get(self.id).cloned().or(earlier);
         let fault = self.passing_fault(serving.1.as_ref());
         let error = fault.or_else(|| self.order()).or_else(|| self.lost_node());
-        let error = error.or_else(|| self.standing_error());
+        let error = error.or_else(|| self.lasting_error());
 
         let status = &mut self.record.status;
         let since = &mut status.since;
@@ -63,7 +63,7 @@ impl Turn<'_> {
         if let Some(fault) = self.memory.fault.as_ref().or(unsaved) {
             return Some(fault.clone());
         }
-        let newest = self.record.assigned().map(|standing| &standing.id);
+        let newest = self.record.assigned().map(|entry| &entry.id);
         // An older revision that was never proven is no loss while the newest serves.
         let matters = |id: &&RevisionId| self.record.is_good(id) || serving != newest;
         self.record.ways_back().take(1).filter(matters).chain(newest).find_map(|revision| {
@@ -124,7 +124,7 @@ impl Turn<'_> {
         pause.map(|_| paused())
     }
 
-    fn standing_error(&self) -> Option<Problem> {
+    fn lasting_error(&self) -> Option<Problem> {
         let assigned = self.record.assigned()?;
         if let Some(failure) = &assigned.failure {
             return Some(Reason::RevisionFailed.because(format!(
@@ -197,7 +197,7 @@ impl Turn<'_> {
     fn dead_token(&self) -> Option<Problem> {
         let revision = self.record.state.active().or_else(|| self.record.ways_back().next())?;
         let is_there = |uid: &String| {
-            self.record.parents.get(uid).is_some_and(|p| p.standing != ParentStanding::Terminating)
+            self.record.parents.get(uid).is_some_and(|p| p.phase != ParentPhase::Terminating)
         };
         let has_died = !self.stored(revision)?.token_holders.iter().all(is_there);
         (has_died && self.record.state != State::Retiring).then(|| {

@@ -37,7 +37,7 @@ impl<'a> Turn<'a> {
     /// Whether its present run has yet to show that it works.
     pub(super) fn is_on_trial(&self, parent: &ParentCopy<'_>) -> bool {
         let passed = self.memory.runs.get(&parent.uid).is_some_and(|run| run.passed);
-        let unproven = |id: &RevisionId| self.record.standing(id).is_some_and(|s| !s.is_good());
+        let unproven = |id: &RevisionId| self.record.revision(id).is_some_and(|s| !s.is_good());
         match parent.started_with() {
             Some(revision) => unproven(revision),
             None => !passed && parent.revision().is_some_and(unproven),
@@ -62,10 +62,10 @@ impl<'a> Turn<'a> {
             return self.hurry(Pace::Watchful);
         }
         run.passed = true;
-        let standing = revision.and_then(|revision| self.record.standing_mut(revision));
-        if let Some(standing) = standing.filter(|standing| !standing.is_good()) {
-            (standing.proven, standing.failure) = (true, None);
-            let why = format!("revision {} has served for {trial_period:?}", standing.id);
+        let entry = revision.and_then(|revision| self.record.revision_mut(revision));
+        if let Some(entry) = entry.filter(|entry| !entry.is_good()) {
+            (entry.proven, entry.failure) = (true, None);
+            let why = format!("revision {} has served for {trial_period:?}", entry.id);
             self.note(DecisionKind::Proven, why);
         }
     }
@@ -103,9 +103,9 @@ impl<'a> Turn<'a> {
     }
 
     pub(super) fn fail(&mut self, revision: &RevisionId, why: &str, confirmed: bool) {
-        let Some(standing) = self.record.standing_mut(revision) else { return };
-        if standing.failure.is_none() {
-            standing.failure = Some(Failure { why: why.to_owned(), confirmed });
+        let Some(entry) = self.record.revision_mut(revision) else { return };
+        if entry.failure.is_none() {
+            entry.failure = Some(Failure { why: why.to_owned(), confirmed });
             self.note(DecisionKind::Failed, format!("revision {revision} failed: {why}"));
         }
     }
@@ -117,8 +117,8 @@ impl<'a> Turn<'a> {
     }
 
     pub(super) fn withdraw_verdicts(&mut self, why: &str) {
-        let doubtful = self.record.revisions.iter().filter_map(|standing| {
-            standing.failure.as_ref().filter(|f| !f.confirmed).map(|_| standing.id.clone())
+        let doubtful = self.record.revisions.iter().filter_map(|entry| {
+            entry.failure.as_ref().filter(|f| !f.confirmed).map(|_| entry.id.clone())
         });
         for revision in doubtful.collect::<Vec<_>>() {
             self.absolve(&revision, why);
@@ -126,7 +126,7 @@ impl<'a> Turn<'a> {
     }
 
     pub(super) fn absolve(&mut self, revision: &RevisionId, why: &str) {
-        if self.record.standing_mut(revision).and_then(|s| s.failure.take()).is_some() {
+        if self.record.revision_mut(revision).and_then(|s| s.failure.take()).is_some() {
             let why = format!("revision {revision} is no longer blamed: {why}");
             self.note(DecisionKind::VerdictWithdrawn, why);
         }

@@ -205,7 +205,7 @@ impl<'a> Turn<'a> {
 
     pub(super) fn enter(&mut self, state: State) {
         if self.record.state.active().is_none() && state.active().is_some() && !self.record.own {
-            self.record.count_stint();
+            self.record.count_activation();
         }
         self.record.state = state;
         self.memory.since = self.now.instant;

@@ -7,7 +7,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::images;
 use crate::model::{
-    Certificate, Component, Credentials, Finding, Hold, Images, OnDisk, Origin, ParentStanding,
+    Certificate, Component, Credentials, Finding, Hold, Images, OnDisk, Origin, ParentPhase,
     Problem, Reason, Record, Records, RevisionId, Role, RuntimePod, State, WorkloadId,
 };
 
@@ -159,7 +159,7 @@ impl Facts<'_> {
         let mut findings = Vec::new();
         let error = record.status.error.as_ref();
         let parents = record.parents.values();
-        let asking = parents.filter(|p| p.standing == ParentStanding::Live && !p.opted_out);
+        let asking = parents.filter(|p| p.phase == ParentPhase::Live && !p.opted_out);
         let parent = asking.max_by_key(|parent| (parent.created, &parent.name));
         let saved = parent.and_then(|parent| parent.revision.as_ref());
         if let Some(parent) = parent.filter(|_| saved.is_none()) {
@@ -178,7 +178,7 @@ impl Facts<'_> {
         at_boot.dedup();
         findings.extend(at_boot.iter().filter_map(|revision| self.cannot_run(id, revision)));
         let needs_secret =
-            |r: &&RevisionId| record.standing(r).is_some_and(|s| s.needs_pull_secret);
+            |r: &&RevisionId| record.revision(r).is_some_and(|s| s.needs_pull_secret);
         if !self.disk.kubelet.shares_pulled_images && at_boot.iter().any(needs_secret) {
             findings.push(images::pull_secret_needed());
         }

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::memory::held_for;
 use super::turn::Turn;
-use super::{Doer, Evidence};
+use super::{DoneBy, Evidence};
 use crate::model::Role;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,16 +39,13 @@ impl Turn<'_> {
         let (evidence, now) = (self.evidence(), self.now.instant);
         let watch = &mut self.memory.works;
         held_for(&mut watch.stopped_since, !runs && self.observed.runtime.is_some(), self.now);
-        let works =
-            evidence.map_or(Works::Unknown, |Evidence { after, doer }| {
-                match if is_annotated { Doer::Any } else { doer } {
-                    Doer::AnotherNode => Works::Elsewhere,
-                    Doer::Any if watch.stopped_since.is_some_and(|at| after > at) => {
-                        Works::Elsewhere
-                    }
-                    Doer::Any | Doer::MustBeThisNode => Works::Here,
-                }
-            });
+        let works = evidence.map_or(Works::Unknown, |Evidence { after, done_by }| {
+            match if is_annotated { DoneBy::Any } else { done_by } {
+                DoneBy::AnotherNode => Works::Elsewhere,
+                DoneBy::Any if watch.stopped_since.is_some_and(|at| after > at) => Works::Elsewhere,
+                DoneBy::Any | DoneBy::MustBeThisNode => Works::Here,
+            }
+        });
         if works != watch.works {
             (watch.works, watch.since) = (works, now);
         }

@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 
 use super::request::{Failure, Retries, send};
 use crate::model::Decision;
-use crate::observe::task::Task;
+use crate::observe::task::{self, Task};
 
 pub(super) const MOST_EVENTS: usize = 256;
 pub(super) const BETWEEN_REPEATS: Duration = Duration::from_mins(1);
@@ -31,7 +31,7 @@ pub(super) struct Events {
 
 struct Shared {
     node: String,
-    ledger: RefCell<Ledger>,
+    queue: RefCell<Queue>,
     /// The last one that worked. It outlives the lead: the static copy yields just after an outage.
     client: RefCell<Option<Client>>,
     api_is_away: watch::Sender<bool>,
@@ -42,12 +42,12 @@ impl Events {
     pub(super) fn start(node: &str) -> Self {
         let shared = Rc::new(Shared {
             node: node.to_owned(),
-            ledger: RefCell::default(),
+            queue: RefCell::default(),
             client: RefCell::default(),
             api_is_away: watch::Sender::new(true),
             news: Notify::new(),
         });
-        Self { _task: Task::spawn(shared.clone().run()), shared }
+        Self { _task: task::spawn(shared.clone().run()), shared }
     }
 
     /// `client` is `None` while the API is away.
@@ -57,7 +57,7 @@ impl Events {
             self.shared.client.replace(client);
         }
         for decision in decisions.iter().filter(|decision| !decision.parent.name.is_empty()) {
-            self.shared.ledger.borrow_mut().add(decision, Timestamp::now());
+            self.shared.queue.borrow_mut().add(decision, Timestamp::now());
             self.shared.news.notify_one();
         }
     }
@@ -78,7 +78,7 @@ impl Events {
 
     pub(super) async fn flush(&self, deadline: Duration) {
         let drained = async {
-            while self.shared.ledger.borrow().due(Instant::now()).is_some() {
+            while self.shared.queue.borrow().due(Instant::now()).is_some() {
                 sleep(BETWEEN_EVENTS).await;
             }
         };
@@ -90,14 +90,14 @@ impl Shared {
     async fn run(self: Rc<Self>) {
         let (mut retries, mut api_is_away) = (Retries::default(), self.api_is_away.subscribe());
         while api_is_away.wait_for(|is_away| !is_away).await.is_ok() {
-            let due = self.ledger.borrow().due(Instant::now()).cloned();
+            let due = self.queue.borrow().due(Instant::now()).cloned();
             let client = self.client.borrow().clone();
             let Some((entry, client)) = due.zip(client) else {
                 let _news = timeout(BETWEEN_REPEATS, self.news.notified()).await;
                 continue;
             };
             let outcome = self.deliver(&client, &entry).await;
-            self.ledger.borrow_mut().settle(&entry, outcome.as_ref().err(), Instant::now());
+            self.queue.borrow_mut().settle(&entry, outcome.as_ref().err(), Instant::now());
             if let Err(failure) = outcome {
                 let pause = retries.pause_after("Events", &failure);
                 let _api_changed = timeout(pause, api_is_away.changed()).await;
@@ -130,7 +130,7 @@ impl Shared {
 
 /// The latest distinct decisions, oldest first.
 #[derive(Default)]
-pub(super) struct Ledger(VecDeque<Entry>);
+pub(super) struct Queue(VecDeque<Entry>);
 
 #[derive(Clone)]
 pub(super) struct Entry {
@@ -144,7 +144,7 @@ pub(super) struct Entry {
     refusals: u8,
 }
 
-impl Ledger {
+impl Queue {
     pub(super) fn add(&mut self, decision: &Decision, now: Timestamp) {
         if let Some(entry) = self.0.iter_mut().find(|entry| entry.decision == *decision) {
             (entry.count, entry.last) = (entry.count.saturating_add(1), now);

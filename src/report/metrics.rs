@@ -9,7 +9,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use super::board::{Board, Lead};
+use super::state::{DaemonState, Lead};
 use super::{NodeStatus, WorkloadStatus};
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -18,20 +18,20 @@ type Labels = Vec<(&'static str, String)>;
 
 struct Metrics(Registry);
 
-pub(super) fn render(board: &Board) -> Result<String, fmt::Error> {
+pub(super) fn render(state: &DaemonState) -> Result<String, fmt::Error> {
     let mut metrics = Metrics(Registry::with_prefix("pod_checkpointer"));
     let version = vec![("version", env!("CARGO_PKG_VERSION").to_owned())];
     metrics.gauges("build_info", "The version of this copy", [(version, 1)]);
-    metrics.flag("leader", "Whether this copy holds the lock", board.lead().is_some());
-    metrics.flag("ready", "Whether this copy works, as /readyz has it", board.readiness().is_ok());
+    metrics.flag("leader", "Whether this copy holds the lock", state.lead().is_some());
+    metrics.flag("ready", "Whether this copy works, as /readyz has it", state.readiness().is_ok());
 
     let decisions = Family::<Labels, Counter>::default();
-    for (kind, count) in &board.decisions {
+    for (kind, count) in &state.decisions {
         decisions.get_or_create(&vec![("decision", kind.as_str().to_owned())]).inc_by(*count);
     }
     metrics.0.register("decisions", "Decisions taken by this copy", decisions);
 
-    if let Some(Lead { status, api_answers, .. }) = board.lead() {
+    if let Some(Lead { status, api_answers, .. }) = state.lead() {
         metrics.flag("api_reachable", "Whether the API answers", *api_answers);
         metrics.verdict(status);
         metrics.workloads(status);

@@ -2,7 +2,6 @@
 //!
 //! A pass only leaves word here. Whatever can wait or fail runs in the background.
 
-mod board;
 mod events;
 mod log;
 mod metrics;
@@ -10,6 +9,7 @@ mod node;
 pub(crate) mod published;
 mod request;
 mod server;
+mod state;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -22,15 +22,15 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::jiff::Timestamp;
 
-use self::board::{Board, Lead, Phase};
 use self::events::Events;
 pub(crate) use self::log::start_logging;
 use self::node::Publisher;
+use self::state::{DaemonState, Lead, Phase};
 pub(crate) use self::status::{NodeStatus, WorkloadStatus};
 use crate::model::{Decision, Hold, Images, Problem, Reach, Records, RuntimePod, WorkloadId};
 use crate::observe::CredentialsReader;
 use crate::observe::api::Api;
-use crate::observe::task::Task;
+use crate::observe::task::{self, Task};
 use crate::plan::Facts;
 use crate::store::Store;
 
@@ -58,21 +58,21 @@ pub(crate) struct Reporter {
     /// Only while this copy leads.
     publisher: Option<Publisher>,
     credentials: CredentialsReader,
-    board: Rc<RefCell<Board>>,
+    state: Rc<RefCell<DaemonState>>,
     _server: Option<Task>,
 }
 
 impl Reporter {
     pub(crate) fn start(node_name: &str, listen: Option<SocketAddr>) -> Self {
-        let board = Rc::<RefCell<Board>>::default();
+        let state = Rc::<RefCell<DaemonState>>::default();
         Self {
             node_name: node_name.to_owned(),
             log: log::Log::default(),
             events: Events::start(node_name),
             publisher: None,
             credentials: CredentialsReader::default(),
-            _server: listen.map(|address| Task::spawn(server::serve(address, board.clone()))),
-            board,
+            _server: listen.map(|address| task::spawn(server::serve(address, state.clone()))),
+            state,
         }
     }
 
@@ -80,7 +80,7 @@ impl Reporter {
     pub(crate) fn waiting(&mut self) {
         self.publisher = None;
         self.events.carry_on_alone();
-        self.board.borrow_mut().phase = Phase::Waiting;
+        self.state.borrow_mut().phase = Phase::Waiting;
     }
 
     pub(crate) fn runtime_fails(&mut self, why: Option<&str>) {
@@ -98,11 +98,11 @@ impl Reporter {
             None => self.publisher = Some(Publisher::start(status.clone(), session)),
         }
 
-        let mut board = self.board.borrow_mut();
+        let mut state = self.state.borrow_mut();
         for decision in pass.decisions {
-            *board.decisions.entry(decision.kind).or_default() += 1;
+            *state.decisions.entry(decision.kind).or_default() += 1;
         }
-        board.phase = Phase::Leading(Box::new(Lead {
+        state.phase = Phase::Leading(Box::new(Lead {
             at: Instant::now(),
             status,
             api_answers: pass.api.reach() == Reach::Answers,

@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 use super::NodeStatus;
 use super::request::{Failure, Retries, send};
 use crate::model::{keys, pod};
-use crate::observe::task::Task;
+use crate::observe::task::{self, Task};
 
 /// Changes come in bursts, and a new leader's first passes know less than its later ones.
 const SETTLE: Duration = Duration::from_secs(1);
@@ -30,7 +30,7 @@ pub(super) struct Publisher {
 impl Publisher {
     pub(super) fn start(status: NodeStatus, session: watch::Receiver<Option<Client>>) -> Self {
         let (status, changes) = watch::channel(status);
-        Self { status, _task: Task::spawn(publish(changes, session)) }
+        Self { status, _task: task::spawn(publish(changes, session)) }
     }
 
     pub(super) fn set(&self, status: &NodeStatus) {

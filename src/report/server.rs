@@ -16,8 +16,8 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
-use super::board::Board;
 use super::metrics;
+use super::state::DaemonState;
 
 const MOST_CONNECTIONS: usize = 32;
 const HEADER_DEADLINE: Duration = Duration::from_secs(2);
@@ -25,12 +25,12 @@ const CONNECTION_DEADLINE: Duration = Duration::from_secs(10);
 const BUFFER_BYTES: usize = 8 << 10;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
-pub(super) async fn serve(address: SocketAddr, board: Rc<RefCell<Board>>) {
+pub(super) async fn serve(address: SocketAddr, state: Rc<RefCell<DaemonState>>) {
     let listener = bind(address).await;
     let connections = futures::stream::repeat(()).then(|()| listener.accept());
     let serving = connections.for_each_concurrent(MOST_CONNECTIONS, |accepted| async {
         match accepted {
-            Ok((stream, _)) => converse(stream, &board).await,
+            Ok((stream, _)) => converse(stream, &state).await,
             // Out of descriptors, most likely.
             Err(_) => sleep(RETRY_AFTER).await,
         }
@@ -57,9 +57,9 @@ async fn bind(address: SocketAddr) -> TcpListener {
     }
 }
 
-async fn converse(stream: TcpStream, board: &RefCell<Board>) {
+async fn converse(stream: TcpStream, state: &RefCell<DaemonState>) {
     let service = service_fn(|request: http::Request<_>| {
-        let response = respond(request.method(), request.uri().path(), &board.borrow());
+        let response = respond(request.method(), request.uri().path(), &state.borrow());
         std::future::ready(Ok::<_, Infallible>(response))
     });
     let mut builder = http1::Builder::new();
@@ -69,7 +69,7 @@ async fn converse(stream: TcpStream, board: &RefCell<Board>) {
     let _ended = timeout(CONNECTION_DEADLINE, connection).await;
 }
 
-fn respond(method: &Method, path: &str, board: &Board) -> Response<String> {
+fn respond(method: &Method, path: &str, state: &DaemonState) -> Response<String> {
     let health = |health| match health {
         Ok(()) => plain(StatusCode::OK, "ok"),
         Err(why) => plain(StatusCode::SERVICE_UNAVAILABLE, why),
@@ -80,9 +80,9 @@ fn respond(method: &Method, path: &str, board: &Board) -> Response<String> {
         return response;
     }
     match path {
-        "/readyz" => health(board.readiness()),
-        "/healthz" | "/livez" => health(board.liveness()),
-        "/metrics" => match metrics::render(board) {
+        "/readyz" => health(state.readiness()),
+        "/healthz" | "/livez" => health(state.liveness()),
+        "/metrics" => match metrics::render(state) {
             Ok(page) => typed(metrics::CONTENT_TYPE, page),
             Err(_) => plain(StatusCode::INTERNAL_SERVER_ERROR, "cannot encode the metrics"),
         },

@@ -7,7 +7,7 @@ use super::kubelet::MANIFESTS;
 use super::leader::{GRACE, Leader, layout};
 use super::workloads::App;
 use super::world::World;
-use crate::model::{Access, Action, Origin, Standing, State, WorkloadId};
+use crate::model::{Access, Action, Origin, RevisionRecord, State, WorkloadId};
 use crate::plan::Plan;
 use crate::store::{Disk, MemoryDisk, Store};
 
@@ -80,11 +80,11 @@ impl Witness {
             let has_lost = had_way_back[app as usize] && !leader.has_proven(app);
             assert!(!has_lost, "promise 4: {id} has lost its way back");
             let stored = leader.store.records().get(id);
-            let proven = record.revisions.iter().filter(|standing| standing.is_good());
-            let is_new = |standing: &&Standing| !stored.is_some_and(|r| r.is_good(&standing.id));
-            for standing in proven.filter(is_new).filter(|_| !world.cut_is_armed) {
+            let proven = record.revisions.iter().filter(|entry| entry.is_good());
+            let is_new = |entry: &&RevisionRecord| !stored.is_some_and(|r| r.is_good(&entry.id));
+            for entry in proven.filter(is_new).filter(|_| !world.cut_is_armed) {
                 assert!(
-                    leader.is_truly_good(id, &standing.id),
+                    leader.is_truly_good(id, &entry.id),
                     "promise 4: a bad revision of {id} is proven"
                 );
             }

@@ -11,7 +11,7 @@ use super::leader::{Leader, create_store};
 use super::promises::Witness;
 use super::runtime::{Runtime, Surroundings};
 use super::workloads::{App, Behaviour, Options};
-use crate::model::{Decision, Doer, Evidence, Record};
+use crate::model::{Decision, DoneBy, Evidence, Record};
 use crate::plan::{Identity, Pace};
 use crate::store::{Disk, MemoryDisk};
 
@@ -121,8 +121,8 @@ impl World {
     pub(super) fn evidence(&self, app: App) -> Option<Evidence> {
         let serves = self.runtime.answers(app);
         let is_another = self.has_peer && (app == App::Apiserver || !serves);
-        let doer = if is_another { Doer::AnotherNode } else { Doer::Any };
-        let evidence = Evidence { after: self.clock.instant(self.clock.now), doer };
+        let done_by = if is_another { DoneBy::AnotherNode } else { DoneBy::Any };
+        let evidence = Evidence { after: self.clock.instant(self.clock.now), done_by };
         (self.api_answers() && (serves || self.has_peer)).then_some(evidence)
     }
 

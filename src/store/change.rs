@@ -52,7 +52,7 @@ impl Store {
             Some(((_, id), _)) => id.clone(),
             None => RevisionId::of(&snapshot, &self.header.salt),
         };
-        let is_listed = self.records.get(workload).is_some_and(|r| r.standing(&id).is_some());
+        let is_listed = self.records.get(workload).is_some_and(|r| r.revision(&id).is_some());
         let is_there = is_listed && self.is_whole(workload, &id);
         if !is_there {
             self.ensure_workload(workload)?;
@@ -83,7 +83,7 @@ impl Store {
             return Ok(None);
         };
         let stored = self.on_disk.revisions.get(id).into_iter().flat_map(BTreeMap::keys);
-        let unlisted = stored.filter(|r| record.standing(r).is_none() && !self.is_active(id, r));
+        let unlisted = stored.filter(|r| record.revision(r).is_none() && !self.is_active(id, r));
         let folders: BTreeMap<_, _> =
             unlisted.map(|r| (r.clone(), self.layout.revision(id, r))).collect();
         if folders.is_empty() {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::atomic::is_temporary;
 use super::revisions::Index;
 use super::{Layout, Store};
-use crate::model::{Record, RevisionId, Standing, State, StoredRevision, WorkloadId};
+use crate::model::{Record, RevisionId, RevisionRecord, State, StoredRevision, WorkloadId};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct StateFile {
@@ -55,7 +55,7 @@ impl Store {
             "{} is ignored: it is not the folder of {workload}",
             folder.display()
         );
-        for Standing { id, .. } in &record.revisions {
+        for RevisionRecord { id, .. } in &record.revisions {
             if !revisions.iter().any(|(found, _)| found == id) {
                 let path = self.layout.revision(&workload, id);
                 self.damage.push(format!("{} is missing", path.display()));

@@ -69,11 +69,12 @@ impl Store {
                 uid: annotation(keys::PARENT_UID),
             };
             let suffix = pod::name(&manifest).rsplit_once(&format!("-{revision}-"));
-            let stint = suffix.and_then(|(_, stint)| stint.parse().ok()).unwrap_or_default();
+            let activation =
+                suffix.and_then(|(_, activation)| activation.parse().ok()).unwrap_or_default();
             let address = annotation(keys::NODE_ADDRESS).parse().ok();
             let says = |own| {
                 let stands_for = stands_for.clone();
-                let record = Record { own, stands_for, stint, address, ..Record::default() };
+                let record = Record { own, stands_for, activation, address, ..Record::default() };
                 manifest == self.render(snapshot, revision, &record)
             };
             return Owner::Us(OurManifest {
@@ -110,9 +111,9 @@ impl Store {
             launcher: self.layout.binary(),
             static_copy: record.own,
         });
-        if record.stint > 0 {
+        if record.activation > 0 {
             manifest["metadata"]["name"] =
-                format!("{}-{}", pod::name(&manifest), record.stint).into();
+                format!("{}-{}", pod::name(&manifest), record.activation).into();
         }
         if let Some(address) = record.address {
             node_address::freeze(&mut manifest, address);

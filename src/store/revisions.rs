@@ -91,7 +91,7 @@ impl Store {
         record: &'a Record,
         preferred: impl Iterator<Item = &'a RevisionId>,
     ) -> impl Iterator<Item = &'a RevisionId> {
-        let ranked = preferred.chain(record.revisions.iter().rev().map(|standing| &standing.id));
+        let ranked = preferred.chain(record.revisions.iter().rev().map(|entry| &entry.id));
         ranked.filter(|revision| self.is_whole(id, revision))
     }
 

@@ -30,9 +30,10 @@ impl Store {
 
     /// Reads again the revisions that are not whole: an error may have been the disk's, and over.
     pub(crate) fn verify_damaged(&mut self) {
-        let listed = self.records.iter().flat_map(|(id, record)| {
-            record.revisions.iter().map(move |standing| (id, &standing.id))
-        });
+        let listed = self
+            .records
+            .iter()
+            .flat_map(|(id, record)| record.revisions.iter().map(move |entry| (id, &entry.id)));
         let damaged = listed.filter(|(id, revision)| !self.is_whole(id, revision));
         let damaged: Vec<_> = damaged.map(|(id, r)| (id.clone(), r.clone())).collect();
         for (id, revision) in damaged {

@@ -9,8 +9,7 @@ use anyhow::{Context, Result};
 use nix::sys::signal::{SigEvent, SigevNotify, Signal};
 use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
 use nix::time::ClockId;
-
-use crate::observe::task::Task;
+use tokio_util::task::AbortOnDropHandle;
 
 /// Leaves the other copy a few of the 15 s that it has to take over.
 pub(crate) const FROZEN_AFTER: Duration = Duration::from_secs(11);
@@ -22,7 +21,7 @@ thread_local! {
 
 /// Watches the thread that started it, until it is dropped.
 pub(crate) struct Watchdog {
-    _ticking: Task,
+    _ticking: AbortOnDropHandle<()>,
 }
 
 impl Watchdog {
@@ -30,13 +29,13 @@ impl Watchdog {
         let kill = SigEvent::new(SigevNotify::SigevSignal { signal: Signal::SIGKILL, si_value: 0 });
         TIMER.set(Some(Timer::new(ClockId::CLOCK_MONOTONIC, kill).context("cannot make a timer")?));
         note_progress();
-        let ticking = Task::spawn(async {
+        let ticking = tokio::task::spawn_local(async {
             loop {
                 tokio::time::sleep(TICK).await;
                 note_progress();
             }
         });
-        Ok(Self { _ticking: ticking })
+        Ok(Self { _ticking: AbortOnDropHandle::new(ticking) })
     }
 }
 

@@ -129,8 +129,8 @@ impl Run {
         let serving = record.parents.values().filter(|parent| {
             parent.run.as_ref().is_some_and(|run| run.started_with == record.status.active)
         });
-        let edited = serving.filter_map(|parent| record.standing(parent.revision.as_ref()?));
-        let edited = edited.filter(|standing| standing.failure.is_none()).map(|s| &s.id);
+        let edited = serving.filter_map(|parent| record.revision(parent.revision.as_ref()?));
+        let edited = edited.filter(|entry| entry.failure.is_none()).map(|s| &s.id);
         let mut candidates = edited.chain(&record.status.active).chain(record.ways_back());
         let revision = candidates.find(|revision| store.is_whole(id, revision));
         let revision = revision.context("none of its revisions is whole and has not failed")?;

@@ -10,7 +10,7 @@ use super::node::Node;
 use super::workloads::{NAMESPACE, Workload};
 use crate::commands::install;
 use crate::convert::input;
-use crate::model::{Origin, ParentStanding, Record, WorkloadId, pod};
+use crate::model::{Origin, ParentPhase, Record, WorkloadId, pod};
 use crate::store::Store;
 
 const DEFAULT_TRIAL_PERIOD: Duration = Duration::from_mins(1);
@@ -67,7 +67,7 @@ pub(super) async fn check_works(node: &Node) -> Result<()> {
         let store = store.layout().store.display();
         format!("it has saved nothing in {store}: see whether its pod runs on this node")
     })?;
-    let has_parent = record.parents.values().any(|p| p.standing == ParentStanding::Live);
+    let has_parent = record.parents.values().any(|p| p.phase == ParentPhase::Live);
     ensure!(has_parent, "{id} has no pod on this node");
     let revision = record.state.active().context("it has no static copy")?;
     let mut manifests = store.on_disk().manifests.iter();

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::Options;
 use super::edit::containers_mut;
 use super::manifests::StaticPod;
-use super::steps::Hopeless;
+use super::steps::Fatal;
 use crate::model::{Origin, RuntimePod, Shape, WorkloadId, pod};
 use crate::observe::cri;
 use crate::observe::cri::Runtime;
@@ -195,7 +195,7 @@ impl Handover<'_> {
             let others = self.last_alive.iter().filter(|(uid, _)| **uid != pod.uid);
             let alone_since = others.map(|(_, at)| *at).fold(self.began, Timestamp::max);
             if let Some(why) = crash(pod, alone_since, &self.node.layout) {
-                return Err(Hopeless(why).into());
+                return Err(Fatal(why).into());
             }
         }
         Ok(())

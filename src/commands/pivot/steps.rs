@@ -25,15 +25,15 @@ pub(super) struct Steps {
 
 /// An error that waiting will not clear.
 #[derive(Debug)]
-pub(super) struct Hopeless(pub(super) String);
+pub(super) struct Fatal(pub(super) String);
 
-impl fmt::Display for Hopeless {
+impl fmt::Display for Fatal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
 }
 
-impl std::error::Error for Hopeless {}
+impl std::error::Error for Fatal {}
 
 impl Steps {
     pub(super) fn new(timeout: Duration, silent: bool) -> Self {
@@ -64,7 +64,7 @@ impl Steps {
             let attempt = Instant::now();
             match check().await {
                 Ok(value) => return Ok(value),
-                Err(error) if error.is::<Hopeless>() => {
+                Err(error) if error.is::<Fatal>() => {
                     return Err(error.context(format!("gave up waiting until {what}")));
                 }
                 Err(error) if started.elapsed() >= timeout => {

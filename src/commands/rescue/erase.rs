@@ -9,7 +9,7 @@ use futures::future::join_all;
 use super::{is_own, list, live_checkpoints};
 use crate::commands::adoption;
 use crate::daemon::{Errand, LockFiles};
-use crate::model::{ParentStanding, Record, WorkloadId};
+use crate::model::{ParentPhase, Record, WorkloadId};
 use crate::observe::cri::{Client, Runtime};
 use crate::store::Store;
 use crate::store::watchdog::Watchdog;
@@ -52,9 +52,8 @@ pub(crate) async fn check_has_no_parent(
     record: &Record,
 ) -> Result<()> {
     let running = Runtime::new(Client::new(errand.runtime.clone())).pods(|_| false).await;
-    let asks = |uid| {
-        record.parents.get(uid).is_some_and(|p| p.standing == ParentStanding::Live && !p.opted_out)
-    };
+    let asks =
+        |uid| record.parents.get(uid).is_some_and(|p| p.phase == ParentPhase::Live && !p.opted_out);
     if let Some(parent) = running.iter().flatten().find(|pod| pod.ready && asks(&pod.uid)) {
         bail!(
             "pod {} would be saved again; first delete {id}, or remove its checkpoint annotation",

@@ -49,7 +49,7 @@ pub(crate) fn revision(
     record: &Record,
     wanted: &str,
 ) -> Result<RevisionId> {
-    let all = || record.revisions.iter().map(|standing| &standing.id);
+    let all = || record.revisions.iter().map(|entry| &entry.id);
     let found: Vec<_> = all().filter(|known| known.as_str().starts_with(wanted)).collect();
     let revision = match found[..] {
         [revision] if !wanted.is_empty() => revision,

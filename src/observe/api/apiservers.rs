@@ -10,8 +10,8 @@ use tokio::time::{sleep, timeout};
 
 use super::credentials::{Credentials, client, server, status_code};
 use super::evidence::{DEADLINE, Latest, POLL};
-use super::health::Health;
-use crate::model::{Doer, Evidence};
+use super::link::Link;
+use crate::model::{DoneBy, Evidence};
 use crate::observe::address::is_local;
 
 pub(super) const NAMESPACE: &str = "default";
@@ -24,32 +24,32 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(20);
 /// Each round replaces the last one's evidence, unless it is stuck for this long.
 const LASTS: Duration = Duration::from_secs(15);
 
-pub(super) async fn follow(health: &Health, latest: &Latest) {
+pub(super) async fn follow(link: &Link, latest: &Latest) {
     let (mut listed, mut apiservers) = (Instant::now(), Vec::new());
     loop {
-        let (after, list) = (Instant::now(), list(health).await);
+        let (after, list) = (Instant::now(), list(link).await);
         let api_answers = list.is_some();
         if let Some(list) = list {
             (listed, apiservers) = (after, list);
         }
-        let needs_own = needs_own_apiserver(health, &apiservers).await;
+        let needs_own = needs_own_apiserver(link, &apiservers).await;
         let others = apiservers.iter().filter(|_| !needs_own && listed.elapsed() < REMEMBERED_FOR);
-        let answers = join_all(others.map(|address| serves(health, *address))).await;
+        let answers = join_all(others.map(|address| serves(link, *address))).await;
         let serving = answers.into_iter().flatten().count();
-        let doer = match serving {
-            _ if needs_own => Doer::MustBeThisNode,
+        let done_by = match serving {
+            _ if needs_own => DoneBy::MustBeThisNode,
             // Any one address may lead to this node, through NAT for one.
-            0 | 1 => Doer::Any,
-            2.. => Doer::AnotherNode,
+            0 | 1 => DoneBy::Any,
+            2.. => DoneBy::AnotherNode,
         };
-        latest.set((api_answers || serving > 0).then_some((Evidence { after, doer }, LASTS)));
+        latest.set((api_answers || serving > 0).then_some((Evidence { after, done_by }, LASTS)));
         sleep(POLL).await;
     }
 }
 
 /// `None` if the API does not answer. A refusal is an answer, with no address in it.
-async fn list(health: &Health) -> Option<Vec<SocketAddr>> {
-    let client = health.session.borrow().clone()?;
+async fn list(link: &Link) -> Option<Vec<SocketAddr>> {
+    let client = link.session.borrow().clone()?;
     let endpoints = kube::Api::<Endpoints>::namespaced(client, NAMESPACE);
     let subsets = match timeout(DEADLINE, endpoints.get(SERVICE)).await.ok()? {
         Ok(endpoints) => endpoints.subsets.unwrap_or_default(),
@@ -63,8 +63,8 @@ async fn list(health: &Health) -> Option<Vec<SocketAddr>> {
     Some(addresses.collect())
 }
 
-async fn serves(health: &Health, address: SocketAddr) -> Option<()> {
-    let mut config = health.config()?;
+async fn serves(link: &Link, address: SocketAddr) -> Option<()> {
+    let mut config = link.config()?;
     config.cluster_url = format!("https://{address}").parse().ok()?;
     config.tls_server_name = Some(SERVER_NAME.to_owned());
     let client = client(config).ok()?;
@@ -74,9 +74,9 @@ async fn serves(health: &Health, address: SocketAddr) -> Option<()> {
 
 /// Since 1.33 kubeadm points a master's kubelet at its own apiserver, and then no other is of use
 /// to this node. The daemon may have a kubeconfig of its own that does the same.
-async fn needs_own_apiserver(health: &Health, apiservers: &[SocketAddr]) -> bool {
+async fn needs_own_apiserver(link: &Link, apiservers: &[SocketAddr]) -> bool {
     let kubelets = async { Credentials::read(None).ok()?.config().await.ok() };
-    let servers = kubelets.await.into_iter().chain(health.config()).map(|config| server(&config));
+    let servers = kubelets.await.into_iter().chain(link.config()).map(|config| server(&config));
     let answers = join_all(servers.map(|server| may_be_own_apiserver(server, apiservers))).await;
     answers.contains(&true)
 }

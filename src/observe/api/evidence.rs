@@ -4,10 +4,10 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::health::Health;
+use super::link::Link;
 use super::{apiservers, lease};
 use crate::model::{Draft, Evidence};
-use crate::observe::task::Task;
+use crate::observe::task::{self, Task};
 
 pub(super) const POLL: Duration = Duration::from_secs(1);
 pub(super) const DEADLINE: Duration = Duration::from_secs(3);
@@ -21,14 +21,14 @@ pub(super) struct Gathering {
 }
 
 impl Gathering {
-    pub(super) fn start(revision: Draft, health: Rc<Health>) -> Self {
+    pub(super) fn start(revision: Draft, link: Rc<Link>) -> Self {
         let latest = Rc::<Latest>::default();
         let slot = latest.clone();
-        let task = Task::spawn(async move {
+        let task = task::spawn(async move {
             if revision.snapshot.role.has_lease() {
-                lease::follow(&revision, &health, &slot).await;
+                lease::follow(&revision, &link, &slot).await;
             } else {
-                apiservers::follow(&health, &slot).await;
+                apiservers::follow(&link, &slot).await;
             }
         });
         Self { latest, _task: task }

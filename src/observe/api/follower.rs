@@ -15,9 +15,9 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout, timeout_at};
 
 use super::credentials::{describe, status_code};
-use super::health::Health;
+use super::link::Link;
 use super::{Backoff, jittered};
-use crate::observe::task::Task;
+use crate::observe::task::{self, Task};
 
 const LIST_DEADLINE: Duration = Duration::from_secs(20);
 /// A watch can go silent without an error, and only a new list shows it. This comes before the 290 s
@@ -69,19 +69,19 @@ struct Shared<T> {
     digest: fn(DynamicObject) -> Option<T>,
     view: RefCell<View<T>>,
     relist: Notify,
-    health: Rc<Health>,
+    link: Rc<Link>,
 }
 
 impl<T: 'static> Follower<T> {
     pub(super) fn start(
         query: Query,
         digest: fn(DynamicObject) -> Option<T>,
-        health: &Rc<Health>,
+        link: &Rc<Link>,
     ) -> Self {
         let view = RefCell::new(View::Pending);
         let shared =
-            Rc::new(Shared { query, digest, view, relist: Notify::new(), health: health.clone() });
-        Self { _task: Task::spawn(shared.clone().run()), shared }
+            Rc::new(Shared { query, digest, view, relist: Notify::new(), link: link.clone() });
+        Self { _task: task::spawn(shared.clone().run()), shared }
     }
 
     pub(super) fn view(&self) -> Ref<'_, View<T>> {
@@ -96,7 +96,7 @@ impl<T: 'static> Follower<T> {
 
 impl<T> Shared<T> {
     async fn run(self: Rc<Self>) {
-        let mut session = self.health.session.subscribe();
+        let mut session = self.link.session.subscribe();
         loop {
             let client = session.borrow_and_update().clone();
             tokio::select! {
@@ -117,13 +117,13 @@ impl<T> Shared<T> {
             }
             match outcome {
                 Ok(End::Due) => continue,
-                Ok(End::Closed) => self.health.prompt.notify_one(),
+                Ok(End::Closed) => self.link.prompt.notify_one(),
                 Err(failure) if failure.forbidden => {
                     let polled = self.get(&self.api(client.clone())).await;
                     self.publish(polled.unwrap_or(View::Failed(failure)));
                 }
                 Err(failure) => {
-                    self.health.prompt.notify_one();
+                    self.link.prompt.notify_one();
                     self.publish(View::Failed(failure));
                 }
             }
@@ -182,7 +182,7 @@ impl<T> Shared<T> {
                     _ => return Err(Failure::other("the watch lost its place")),
                 }
             }
-            self.health.wake.notify_one();
+            self.link.wake.notify_one();
         }
     }
 
@@ -206,7 +206,7 @@ impl<T> Shared<T> {
 
     fn publish(&self, view: View<T>) {
         self.view.replace(view);
-        self.health.wake.notify_one();
+        self.link.wake.notify_one();
     }
 }
 

@@ -9,8 +9,8 @@ use tokio::time::{sleep, timeout};
 use super::Backoff;
 use super::credentials::client;
 use super::evidence::{DEADLINE, Latest, POLL};
-use super::health::Health;
-use crate::model::{Doer, Draft, Evidence, Role, pod};
+use super::link::Link;
+use crate::model::{DoneBy, Draft, Evidence, Role, pod};
 use crate::observe::mounts::{Files, kubeconfig};
 
 /// Sees a renewal by comparing two reads, so no two clocks need agree.
@@ -29,18 +29,18 @@ impl Renewals {
     }
 }
 
-pub(super) async fn follow(revision: &Draft, health: &Health, latest: &Latest) {
-    let (mut session, mut renewals) = (health.session.subscribe(), Renewals::default());
+pub(super) async fn follow(revision: &Draft, link: &Link, latest: &Latest) {
+    let (mut session, mut renewals) = (link.session.subscribe(), Renewals::default());
     let mut backoff = Backoff::default();
     while session.wait_for(Option::is_some).await.is_ok() {
         // Made again after every failure, since either kubeconfig may have changed.
-        let reader = Reader::new(revision, health);
+        let reader = Reader::new(revision, link);
         while let Some(reader) = &reader
             && let (sent, Some(lease)) = (Instant::now(), reader.read().await)
         {
             if let Some(after) = renewals.note(sent, &lease) {
                 let seconds = lease.lease_duration_seconds.unwrap_or_default().unsigned_abs();
-                let evidence = Evidence { after, doer: holder(revision, &lease) };
+                let evidence = Evidence { after, done_by: holder(revision, &lease) };
                 latest.set(Some((evidence, Duration::from_secs(seconds.into()))));
             }
             backoff = Backoff::default();
@@ -51,12 +51,12 @@ pub(super) async fn follow(revision: &Draft, health: &Health, latest: &Latest) {
 }
 
 /// A holder is named `<hostname>_<UUID>`. Only on the host's network is a pod's hostname ours.
-fn holder(revision: &Draft, lease: &LeaseSpec) -> Doer {
+fn holder(revision: &Draft, lease: &LeaseSpec) -> DoneBy {
     let host = lease.holder_identity.as_ref().and_then(|holder| holder.rsplit_once('_'));
     let ours = rustix::system::uname();
     let is_another = revision.snapshot.pod["spec"]["hostNetwork"] == true
         && host.is_some_and(|(host, _)| host.as_bytes() != ours.nodename().to_bytes());
-    if is_another { Doer::AnotherNode } else { Doer::Any }
+    if is_another { DoneBy::AnotherNode } else { DoneBy::Any }
 }
 
 struct Reader {
@@ -66,11 +66,11 @@ struct Reader {
 
 impl Reader {
     /// It asks the daemon's own server. The component's may be the apiserver that has left this node.
-    fn new(draft: &Draft, health: &Health) -> Option<Self> {
+    fn new(draft: &Draft, link: &Link) -> Option<Self> {
         let Role::ControlPlane(component) = draft.snapshot.role else { return None };
         pod::items(&draft.snapshot.pod["spec"]["containers"]).find_map(|container| {
             let files = Files::Container { draft, container };
-            let mut config = health.config()?;
+            let mut config = link.config()?;
             config.auth_info = kubeconfig::credential(files, container)?;
             let client = client(config).ok()?;
             let config = kubeconfig::component_configuration(files, container);

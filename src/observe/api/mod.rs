@@ -4,9 +4,9 @@ mod apiservers;
 mod credentials;
 mod evidence;
 mod follower;
-mod health;
 mod kubelet;
 mod lease;
+mod link;
 mod objects;
 mod tokens;
 mod trust_bundles;
@@ -24,22 +24,22 @@ use tokio::sync::{Notify, watch};
 pub(crate) use self::credentials::{Credentials, KUBELET_FILES, describe, server, status_code};
 use self::evidence::Gathering;
 use self::follower::{Follower, Query, Selection, View};
-use self::health::{Health, Look};
 pub(crate) use self::kubelet::Kubelet;
 pub(crate) use self::lease::Renewals;
+use self::link::{Link, Look};
 pub(crate) use self::objects::{Pod, Source};
 pub(crate) use self::tokens::TokenOrder;
 use self::tokens::TokenRequest;
 use self::trust_bundles::TrustBundles;
 use crate::convert::{ObjectKind, ObjectRef};
 use crate::model::{ApiNode, Draft, Evidence, Reach, WorkloadId};
-use crate::observe::task::Task;
+use crate::observe::task::{self, Task};
 use crate::store::Cluster;
 
 pub(crate) struct Api {
     node_name: String,
     namespaces: BTreeSet<String>,
-    health: Rc<Health>,
+    link: Rc<Link>,
     _looking: Task,
     all_pods: Follower<Pod>,
     /// For an identity that may not list pods in every namespace.
@@ -75,13 +75,13 @@ impl Api {
         namespaces: BTreeSet<String>,
         wake: Rc<Notify>,
     ) -> Self {
-        let health = Rc::new(Health::new(wake));
+        let link = Rc::new(Link::new(wake));
         Self {
-            _looking: Task::spawn(health.clone().run(kubeconfig, node_name.to_owned())),
-            all_pods: follow_pods(node_name, None, &health),
+            _looking: task::spawn(link.clone().run(kubeconfig, node_name.to_owned())),
+            all_pods: follow_pods(node_name, None, &link),
             node_name: node_name.to_owned(),
             namespaces,
-            health,
+            link,
             pods_by_namespace: Vec::new(),
             sources: BTreeMap::new(),
             trust_bundles: None,
@@ -92,7 +92,7 @@ impl Api {
     }
 
     pub(crate) fn reach(&self) -> Reach {
-        match *self.health.look.borrow() {
+        match *self.link.look.borrow() {
             Look::Pending => Reach::Unknown,
             Look::Failed => Reach::Away,
             // An identity that may read nothing at all learns nothing from being answered.
@@ -102,7 +102,7 @@ impl Api {
     }
 
     pub(crate) fn node(&self) -> Option<ApiNode> {
-        let (uid, labels) = match self.health.look.borrow().clone() {
+        let (uid, labels) = match self.link.look.borrow().clone() {
             Look::Found { uid, labels, .. } => (Some(uid), labels),
             Look::NoSuchNode => (None, BTreeMap::new()),
             Look::Pending | Look::Forbidden | Look::Failed => return None,
@@ -115,7 +115,7 @@ impl Api {
     }
 
     pub(crate) fn kubelet(&self) -> Option<Kubelet> {
-        if let Look::Found { kubelet, .. } = *self.health.look.borrow() {
+        if let Look::Found { kubelet, .. } = *self.link.look.borrow() {
             Some(kubelet)
         } else {
             None
@@ -129,7 +129,7 @@ impl Api {
                 namespace: Some(apiservers::NAMESPACE.to_owned()),
                 selection: Selection::Named(apiservers::SERVICE.to_owned()),
             };
-            Follower::start(query, |s| Some(s.metadata.creation_timestamp?.0), &self.health)
+            Follower::start(query, |s| Some(s.metadata.creation_timestamp?.0), &self.link)
         };
         self.cluster_created =
             is_wanted.then(|| self.cluster_created.take().unwrap_or_else(follow));
@@ -146,7 +146,7 @@ impl Api {
             if !self.evidence.contains_key(id)
                 && let Some(revision) = revision_of(id)
             {
-                self.evidence.insert(id.clone(), Gathering::start(revision, self.health.clone()));
+                self.evidence.insert(id.clone(), Gathering::start(revision, self.link.clone()));
             }
         }
     }
@@ -156,13 +156,13 @@ impl Api {
     }
 
     pub(crate) fn cluster(&self) -> Cluster {
-        let connection = self.health.connection.borrow();
+        let connection = self.link.connection.borrow();
         Cluster {
             authorities: connection
                 .as_ref()
                 .map(|(_, c)| c.authorities.clone())
                 .unwrap_or_default(),
-            node_uid: match &*self.health.look.borrow() {
+            node_uid: match &*self.link.look.borrow() {
                 Look::Found { uid, .. } => Some(uid.clone()),
                 _ => None,
             },
@@ -170,32 +170,31 @@ impl Api {
     }
 
     pub(crate) fn server(&self) -> Option<(String, u16)> {
-        self.health.connection.borrow().as_ref().map(|(_, c)| server(&c.config))
+        self.link.connection.borrow().as_ref().map(|(_, c)| server(&c.config))
     }
 
     /// Holds a client while the API answers.
     pub(crate) fn session(&self) -> watch::Receiver<Option<kube::Client>> {
-        self.health.session.subscribe()
+        self.link.session.subscribe()
     }
 
     /// While in doubt the API is looked at more often.
     pub(crate) fn set_doubt(&self, in_doubt: bool) {
-        if in_doubt && !self.health.in_doubt.get() {
+        if in_doubt && !self.link.in_doubt.get() {
             self.look_now();
         }
-        self.health.in_doubt.set(in_doubt);
+        self.link.in_doubt.set(in_doubt);
     }
 
     pub(crate) fn look_now(&self) {
-        self.health.prompt.notify_one();
+        self.link.prompt.notify_one();
     }
 
     pub(crate) fn pods(&mut self) -> Option<Pods> {
         match &*self.all_pods.view() {
             View::Listed { .. } => self.pods_by_namespace.clear(),
             View::Failed(failure) if failure.forbidden && self.pods_by_namespace.is_empty() => {
-                let follow =
-                    |namespace| follow_pods(&self.node_name, Some(namespace), &self.health);
+                let follow = |namespace| follow_pods(&self.node_name, Some(namespace), &self.link);
                 self.pods_by_namespace = self.namespaces.iter().map(follow).collect();
             }
             _ => {}
@@ -209,7 +208,7 @@ impl Api {
             all.items.extend(objects.values().cloned());
         }
         // Under a wrong node name, every pod would seem to have been deleted.
-        let is_wrong_node = all.items.is_empty() && *self.health.look.borrow() == Look::NoSuchNode;
+        let is_wrong_node = all.items.is_empty() && *self.link.look.borrow() == Look::NoSuchNode;
         (!is_wrong_node).then_some(all)
     }
 
@@ -247,7 +246,7 @@ impl Api {
                 ObjectKind::Secret => ApiResource::erase::<core::Secret>(&()),
                 ObjectKind::ConfigMap => ApiResource::erase::<core::ConfigMap>(&()),
                 ObjectKind::TrustBundles => {
-                    self.trust_bundles.get_or_insert_with(|| TrustBundles::follow(&self.health));
+                    self.trust_bundles.get_or_insert_with(|| TrustBundles::follow(&self.link));
                     continue;
                 }
             };
@@ -258,7 +257,7 @@ impl Api {
                     Follower::start(
                         Query { resource, namespace, selection },
                         Source::digest,
-                        &self.health,
+                        &self.link,
                     )
                 },
             );
@@ -283,8 +282,7 @@ impl Api {
     pub(crate) fn want_tokens(&mut self, wanted: BTreeSet<TokenOrder>) {
         self.tokens.retain(|order, _| wanted.contains(order));
         for order in wanted {
-            let start =
-                |order: &TokenOrder| TokenRequest::start(order.clone(), self.health.clone());
+            let start = |order: &TokenOrder| TokenRequest::start(order.clone(), self.link.clone());
             self.tokens.entry(order).or_insert_with_key(start);
         }
     }
@@ -295,13 +293,13 @@ impl Api {
     }
 }
 
-fn follow_pods(node_name: &str, namespace: Option<&String>, health: &Rc<Health>) -> Follower<Pod> {
+fn follow_pods(node_name: &str, namespace: Option<&String>, link: &Rc<Link>) -> Follower<Pod> {
     let query = Query {
         resource: ApiResource::erase::<core::Pod>(&()),
         namespace: namespace.cloned(),
         selection: Selection::OnNode(node_name.to_owned()),
     };
-    Follower::start(query, Pod::digest, health)
+    Follower::start(query, Pod::digest, link)
 }
 
 /// Starts short, because a 403 is often just the authorizer catching up with a new pod.

@@ -9,9 +9,9 @@ use tokio::time::{sleep, timeout};
 
 use super::Backoff;
 use super::credentials::describe;
-use super::health::Health;
+use super::link::Link;
 use crate::model::TokenSpec;
-use crate::observe::task::Task;
+use crate::observe::task::{self, Task};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 
@@ -30,18 +30,18 @@ pub(super) struct TokenRequest {
 }
 
 impl TokenRequest {
-    pub(super) fn start(order: TokenOrder, health: Rc<Health>) -> Self {
+    pub(super) fn start(order: TokenOrder, link: Rc<Link>) -> Self {
         let outcome = Rc::new(RefCell::new(None));
         let slot = outcome.clone();
-        let task = Task::spawn(async move {
-            let (mut session, mut backoff) = (health.session.subscribe(), Backoff::default());
+        let task = task::spawn(async move {
+            let (mut session, mut backoff) = (link.session.subscribe(), Backoff::default());
             while let Some(client) =
                 session.wait_for(Option::is_some).await.ok().and_then(|c| c.clone())
             {
                 let token = request(&client, &order).await;
                 let is_done = token.is_ok();
                 slot.replace(Some(token));
-                health.wake.notify_one();
+                link.wake.notify_one();
                 if is_done {
                     return;
                 }

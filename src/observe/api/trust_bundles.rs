@@ -6,7 +6,7 @@ use kube::api::{ApiResource, GroupVersionKind};
 use serde_json::json;
 
 use super::follower::{Follower, Query, Selection, View};
-use super::health::Health;
+use super::link::Link;
 use super::{Fetched, Source};
 use crate::model::Digest;
 
@@ -16,14 +16,14 @@ const VERSIONS: [&str; 2] = ["v1", "v1beta1"];
 pub(super) struct TrustBundles([Follower<Source>; 2]);
 
 impl TrustBundles {
-    pub(super) fn follow(health: &Rc<Health>) -> Self {
+    pub(super) fn follow(link: &Rc<Link>) -> Self {
         Self(VERSIONS.map(|version| {
             let kind = GroupVersionKind::gvk("certificates.k8s.io", version, "ClusterTrustBundle");
             let resource = ApiResource::from_gvk(&kind);
             Follower::start(
                 Query { resource, namespace: None, selection: Selection::All },
                 Source::digest,
-                health,
+                link,
             )
         }))
     }

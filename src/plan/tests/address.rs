@@ -27,9 +27,9 @@ fn frozen(scene: &mut Scene) -> Option<String> {
 fn a_container_that_is_refused_its_address_gets_it_from_us_once() {
     let mut scene = at_boot(reads_host_ip);
     scene.wait(4);
-    assert_eq!((frozen(&mut scene), scene.record().stint), (None, 1));
+    assert_eq!((frozen(&mut scene), scene.record().activation), (None, 1));
     scene.wait(20);
-    assert_eq!((frozen(&mut scene).as_deref(), scene.record().stint), (Some("192.0.2.11"), 2));
+    assert_eq!((frozen(&mut scene).as_deref(), scene.record().activation), (Some("192.0.2.11"), 2));
     assert_eq!(scene.verdict('1'), "proven");
 }
 

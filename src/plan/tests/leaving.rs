@@ -1,7 +1,7 @@
 //! What counts as a parent's departure, and how long an erasure waits.
 
 use super::scene::{Job, ORDINARY, PERIOD, SCHEDULER, Scene};
-use crate::model::{DecisionKind, Kind, ParentStanding, Reach};
+use crate::model::{DecisionKind, Kind, ParentPhase, Reach};
 
 /// The checkpointer's own workload, with both its copies running.
 fn own() -> Scene {
@@ -30,17 +30,17 @@ fn a_list_is_no_evidence_once_the_api_is_away_nor_of_another_namespace() {
 #[test]
 fn a_deleted_parent_is_remembered_until_the_runtime_shows_it_gone() {
     let mut scene = Scene::at_rest(SCHEDULER);
-    let standing = |scene: &mut Scene| Some(scene.record().parents.get("a")?.standing);
+    let entry = |scene: &mut Scene| Some(scene.record().parents.get("a")?.phase);
     scene.list.pods.clear();
     scene.create('b', '1');
     scene.has_runtime = false;
     scene.pass();
     scene.has_runtime = true;
     scene.exit('a', 0);
-    assert_eq!(standing(&mut scene), Some(ParentStanding::Terminating));
+    assert_eq!(entry(&mut scene), Some(ParentPhase::Terminating));
     scene.sandbox('a').ready = false;
     scene.pass();
-    assert_eq!(standing(&mut scene), None);
+    assert_eq!(entry(&mut scene), None);
 }
 
 #[test]

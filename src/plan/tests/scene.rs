@@ -282,17 +282,17 @@ impl Scene {
         let probes = self.plan.probes.keys().map(|id| (id.clone(), self.ready.contains(id)));
         let evidence = match self.job {
             Job::Unseen => None,
-            Job::Done => Some((self.now.instant, Doer::Any)),
-            Job::DoneByAnotherNode => Some((self.now.instant, Doer::AnotherNode)),
-            Job::DoneForOtherNodes => Some((self.now.instant, Doer::MustBeThisNode)),
-            Job::LastDone(after) => Some((after, Doer::Any)),
+            Job::Done => Some((self.now.instant, DoneBy::Any)),
+            Job::DoneByAnotherNode => Some((self.now.instant, DoneBy::AnotherNode)),
+            Job::DoneForOtherNodes => Some((self.now.instant, DoneBy::MustBeThisNode)),
+            Job::LastDone(after) => Some((after, DoneBy::Any)),
         };
         let evidence = self
             .plan
             .evidence
             .iter()
             .zip(evidence)
-            .map(|(id, (after, doer))| (id.clone(), Evidence { after, doer }));
+            .map(|(id, (after, done_by))| (id.clone(), Evidence { after, done_by }));
         let observed = Observed {
             disk: &self.disk,
             runtime: self.has_runtime.then_some(&self.runtime),
@@ -369,7 +369,7 @@ impl Scene {
     }
 
     pub(super) fn verdict(&self, digit: char) -> &'static str {
-        self.records[&self.id].standing(&revision(digit)).map_or("gone", Standing::verdict)
+        self.records[&self.id].revision(&revision(digit)).map_or("gone", RevisionRecord::verdict)
     }
 
     pub(super) fn served_by(&self) -> ServedBy {

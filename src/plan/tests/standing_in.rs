@@ -34,7 +34,7 @@ fn an_unproven_checkpoint_that_crashes_gives_way_at_once() {
     scene.lose_parent();
     scene.start_and_crash('2');
     assert_eq!(
-        (scene.verdict('2'), scene.active(), scene.record().stint),
+        (scene.verdict('2'), scene.active(), scene.record().activation),
         ("failed", Some('1'), 1)
     );
 }
@@ -50,13 +50,13 @@ fn the_only_revision_is_not_blamed_for_a_crash() {
 
 #[test]
 fn a_checkpoint_that_has_lost_both_quick_tries_starts_afresh_once_the_port_is_free() {
-    for (tries, stint) in [(1, 1), (2, 2)] {
+    for (tries, activation) in [(1, 1), (2, 2)] {
         let mut scene = Scene::fallen_back(APISERVER);
         scene.start('b');
         (0..tries).for_each(|_| scene.start_and_crash('1'));
-        assert_eq!(scene.record().stint, 1);
+        assert_eq!(scene.record().activation, 1);
         scene.exit('b', 137);
-        assert_eq!(scene.record().stint, stint);
+        assert_eq!(scene.record().activation, activation);
     }
 }
 
@@ -160,7 +160,7 @@ fn the_static_copy_keeps_one_name_and_leaves_a_revision_that_can_no_longer_run()
     scene.prove('b');
     scene.record().own = true;
     scene.pass();
-    assert_eq!((scene.active(), scene.record().stint), (Some('2'), 0));
+    assert_eq!((scene.active(), scene.record().activation), (Some('2'), 0));
     scene.images.insert("v2".to_owned(), false);
     scene.pass();
     assert_eq!(scene.active(), Some('1'));

@@ -14,10 +14,10 @@ use tokio::sync::{mpsc, watch};
 use super::{Node, OWN, SCHEDULER, id, now};
 use crate::model::{Certificate, Decision, DecisionKind, ParentName, Reason, keys};
 use crate::observe::task;
-use crate::report::board::{Board, Lead, Phase};
-use crate::report::events::{BETWEEN_REPEATS, Events, Ledger, MOST_EVENTS};
+use crate::report::events::{BETWEEN_REPEATS, Events, MOST_EVENTS, Queue};
 use crate::report::node::{Publisher, patch};
 use crate::report::request::{Failure, Retries};
+use crate::report::state::{DaemonState, Lead, Phase};
 use crate::report::{NodeStatus, metrics, published};
 
 struct Request {
@@ -153,12 +153,12 @@ fn an_outages_events_are_sent_in_order_even_by_a_copy_that_has_yielded() {
 
 #[test]
 fn repeats_are_counted_and_sent_once_a_minute() {
-    let (mut ledger, start) = (Ledger::default(), Instant::now());
+    let (mut queue, start) = (Queue::default(), Instant::now());
     let mut counts = Vec::new();
     for at in (0..=2 * BETWEEN_REPEATS.as_secs()).map(|s| start + Duration::from_secs(s)) {
-        ledger.add(&decision(DecisionKind::Stopped, "again"), now());
-        if let Some(entry) = ledger.due(at).cloned() {
-            ledger.settle(&entry, None, at);
+        queue.add(&decision(DecisionKind::Stopped, "again"), now());
+        if let Some(entry) = queue.due(at).cloned() {
+            queue.settle(&entry, None, at);
             counts.push(entry.count);
         }
     }
@@ -167,16 +167,16 @@ fn repeats_are_counted_and_sent_once_a_minute() {
 
 #[test]
 fn the_oldest_events_give_way_and_so_does_one_that_is_refused() {
-    let (mut ledger, at) = (Ledger::default(), Instant::now());
+    let (mut queue, at) = (Queue::default(), Instant::now());
     for number in 0..MOST_EVENTS + 2 {
-        ledger.add(&decision(DecisionKind::Saved, &number.to_string()), now());
+        queue.add(&decision(DecisionKind::Saved, &number.to_string()), now());
     }
     for (code, next) in [(None, "2"), (Some(503), "2"), (Some(403), "3")] {
-        let entry = ledger.due(at).cloned().unwrap();
+        let entry = queue.due(at).cloned().unwrap();
         for _ in 0..5 {
-            ledger.settle(&entry, Some(&Failure { code, why: String::new() }), at);
+            queue.settle(&entry, Some(&Failure { code, why: String::new() }), at);
         }
-        assert_eq!(ledger.due(at).unwrap().decision.why, next);
+        assert_eq!(queue.due(at).unwrap().decision.why, next);
     }
 }
 
@@ -213,7 +213,7 @@ fn metrics_page() -> String {
     let lead =
         Lead { at: Instant::now(), status: node.status(), api_answers: true, impediment: None };
     let decisions = [(DecisionKind::FellBack, 2)].into();
-    metrics::render(&Board { phase: Phase::Leading(Box::new(lead)), decisions }).unwrap()
+    metrics::render(&DaemonState { phase: Phase::Leading(Box::new(lead)), decisions }).unwrap()
 }
 
 #[test]

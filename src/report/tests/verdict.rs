@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{Node, OWN, SCHEDULER, checkpoint, id, now, revision};
 use crate::model::{
-    Certificate, Component, Failure, ForeignManifest, Hold, Origin, ParentStanding, Pause, Reason,
+    Certificate, Component, Failure, ForeignManifest, Hold, Origin, ParentPhase, Pause, Reason,
     Role, Shape, State, revisions_at_boot,
 };
 
@@ -73,7 +73,7 @@ fn every_parent_needs_a_whole_revision_and_its_images() {
     gives(&[], |node| node.save("sample", 1));
     gives(&["NotSaved"], |node| node.parent("sample").revision = None);
     gives(&[], |node| node.parent("sample").opted_out = true);
-    gives(&[], |node| node.parent("sample").standing = ParentStanding::Terminating);
+    gives(&[], |node| node.parent("sample").phase = ParentPhase::Terminating);
     gives(&["NotSaved"], |node| {
         node.run("kube-scheduler-newer", "c", Origin::Api { opts_in: true });
     });

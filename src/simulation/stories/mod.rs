@@ -53,7 +53,7 @@ impl World {
     }
 
     fn verdicts(&self, app: App) -> Vec<&'static str> {
-        self.of(app).revisions.iter().map(crate::model::Standing::verdict).collect()
+        self.of(app).revisions.iter().map(crate::model::RevisionRecord::verdict).collect()
     }
 
     fn decided(&self, app: App) -> Vec<DecisionKind> {

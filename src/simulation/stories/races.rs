@@ -55,13 +55,13 @@ fn after_a_false_start_the_checkpoint_returns_as_a_new_pod() {
     let mut world = only_master();
     world.inject(Rollout(Apiserver, Good));
     world.until_state(Apiserver, "handingOver");
-    let stint = world.of(Apiserver).stint;
+    let activation = world.of(Apiserver).activation;
     world.inject(Fault::KubeletRestart(MINUTE));
     world.run_for(4 * SECOND);
     assert_eq!(world.state(Apiserver), "handingOver");
     world.run_for(3 * SECOND);
     assert_eq!(world.decided(Apiserver), [Activated, HandingOver, Activated]);
-    assert_eq!(world.of(Apiserver).stint, stint + 1);
+    assert_eq!(world.of(Apiserver).activation, activation + 1);
 }
 
 #[test]

@@ -233,8 +233,7 @@ fn the_way_back_the_one_before_and_the_newest_are_kept() {
         world.inject(Fault::RotateKey(Agent));
         world.run_for(SECOND);
     }
-    let kept: Vec<_> =
-        world.of(Agent).revisions.iter().map(|standing| standing.id.clone()).collect();
+    let kept: Vec<_> = world.of(Agent).revisions.iter().map(|entry| entry.id.clone()).collect();
     assert_eq!(kept, [proven[1].clone(), proven[2].clone(), world.assigned(Agent)]);
     let stored = &world.leader.as_ref().unwrap().store.on_disk().revisions;
     assert_eq!(stored[&world.cluster.set(Agent).template.workload()].len(), 3);
@@ -339,9 +338,9 @@ fn the_ways_back_are_the_proven_from_the_newest_then_the_unjudged_from_the_oldes
         [(false, false), (true, false), (true, true), (false, true), (true, false), (false, false)];
     for (digit, (proven, failed)) in verdicts.into_iter().enumerate() {
         record.assign(&digit.to_string().repeat(10).try_into().unwrap(), <_>::default());
-        let standing = record.revisions.last_mut().unwrap();
-        standing.proven = proven;
-        standing.failure =
+        let entry = record.revisions.last_mut().unwrap();
+        entry.proven = proven;
+        entry.failure =
             failed.then(|| crate::model::Failure { why: String::new(), confirmed: true });
     }
     assert_eq!(record.ways_back().map(|id| &id.as_str()[..1]).collect::<String>(), "4105");

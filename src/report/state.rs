@@ -10,7 +10,7 @@ use crate::model::DecisionKind;
 const STUCK_AFTER: Duration = Duration::from_mins(2);
 
 #[derive(Default)]
-pub(super) struct Board {
+pub(super) struct DaemonState {
     pub(super) phase: Phase,
     pub(super) decisions: BTreeMap<DecisionKind, u64>,
 }
@@ -34,7 +34,7 @@ pub(super) struct Lead {
     pub(super) impediment: Option<&'static str>,
 }
 
-impl Board {
+impl DaemonState {
     pub(super) fn lead(&self) -> Option<&Lead> {
         if let Phase::Leading(lead) = &self.phase { Some(lead) } else { None }
     }

@@ -40,7 +40,7 @@ pub(super) enum Look {
     Failed,
 }
 
-pub(super) struct Health {
+pub(super) struct Link {
     pub(super) look: RefCell<Look>,
     /// The newest kubeconfig that could be used, whether or not its server answers.
     pub(super) connection: RefCell<Option<(Digest, Connection)>>,
@@ -51,7 +51,7 @@ pub(super) struct Health {
     pub(super) wake: Rc<Notify>,
 }
 
-impl Health {
+impl Link {
     pub(super) fn new(wake: Rc<Notify>) -> Self {
         Self {
             look: RefCell::default(),
