@@ -81,11 +81,9 @@ fn check_nothing_outranks_a_pin(store: &Store, id: &WorkloadId, record: &Record)
         store.on_disk().orders.pause != Some(Pause::Stop),
         "checkpoints are stopped by `pause --stop`; run `resume` first"
     );
-    for stranger in &store.on_disk().foreign {
-        if stranger.replaces(id, record.role, &[]) {
-            let file = store.layout().manifests.join(&stranger.file);
-            bail!("{} takes the place of {id}; move it out of the folder first", file.display());
-        }
+    if let Some(foreign) = store.on_disk().replacement(id, record.role, &[]) {
+        let file = store.layout().manifests.join(&foreign.file);
+        bail!("{} takes the place of {id}; move it out of the folder first", file.display());
     }
     Ok(())
 }

@@ -23,7 +23,7 @@ use crate::observe::api::{Api, Pods};
 use crate::observe::cri::{ImageCache, Runtime};
 use crate::observe::task::{self, Task};
 use crate::observe::{Probes, cri};
-use crate::plan::{Pace, Planner};
+use crate::plan::{Deadlines, Planner};
 use crate::report::{Pass, Reporter};
 use crate::store::Store;
 
@@ -54,7 +54,7 @@ pub(crate) struct Leader<'a> {
     faults: BTreeMap<WorkloadId, Problem>,
     /// By container ID.
     stopping: BTreeMap<String, Task>,
-    pace: Pace,
+    deadlines: Deadlines,
 }
 
 #[derive(PartialEq, Eq)]
@@ -97,7 +97,7 @@ impl<'a> Leader<'a> {
             adoption: Adoption::new(&store),
             faults: BTreeMap::new(),
             stopping: BTreeMap::new(),
-            pace: Pace::Watchful,
+            deadlines: Deadlines::default(),
             store,
             wake,
             client,
@@ -170,11 +170,11 @@ impl<'a> Leader<'a> {
         let running = self.running.as_deref().unwrap_or_default();
         self.adoption.finish(&self.store, &self.records, running);
         // At boot and in a handover the runtime has more urgent work.
-        if plan.pace != Pace::Near && list.is_some() {
+        if !plan.deadlines.awaits_port_race() && list.is_some() {
             self.holder.keep(&self.store, running, &self.image_cache.images, &self.runtime.holds);
         }
-        self.pace = plan.pace;
-        self.api.set_doubt(plan.pace != Pace::Rest);
+        self.deadlines = plan.deadlines;
+        self.api.set_doubt(!self.deadlines.is_at_rest());
         if plan.relist {
             self.api.relist();
         }
@@ -198,12 +198,17 @@ impl<'a> Leader<'a> {
 
     /// Waits until something changes, or the next pass is due.
     pub(crate) async fn pause(&self) {
-        let _woken = tokio::time::timeout(self.pace.interval(), self.wake.notified()).await;
+        let now = std::time::Instant::now();
+        // However long a pass took, the runtime and the background tasks get a moment before the next.
+        let due = self.deadlines.earliest().map_or(now + Duration::from_millis(250), |(_, at)| {
+            at.max(now + Duration::from_millis(10))
+        });
+        let _woken = tokio::time::timeout_at(due.into(), self.wake.notified()).await;
     }
 
     /// Timers do not pass to the next leader, and a race is lost in less time than that takes.
     pub(super) fn is_mid_handover(&self) -> bool {
-        self.pace == Pace::Near
+        self.deadlines.awaits_port_race()
             || self.records.values().any(|record| record.state == State::HandingOver)
     }
 
@@ -286,7 +291,7 @@ impl<'a> Leader<'a> {
             }
         }
         let known_configs = self.image_cache.images.configs.len();
-        let max_age = if self.pace == Pace::Rest { IMAGES_AT_REST } else { IMAGES_IN_DOUBT };
+        let max_age = if self.deadlines.is_at_rest() { IMAGES_AT_REST } else { IMAGES_IN_DOUBT };
         self.image_cache.refresh(&self.client, wanted, max_age).await;
         if self.image_cache.images.configs.len() > known_configs {
             self.wake.notify_one();

@@ -17,10 +17,9 @@ mod writers;
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use k8s_openapi::jiff::Timestamp;
 use rustix::fs::Access;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -29,9 +28,8 @@ pub(crate) use self::leader::{Leader, Progress};
 pub(crate) use self::lock::LockFiles;
 pub(crate) use self::supervisor::supervise;
 use crate::commands::adoption;
-use crate::model::Now;
-use crate::observe::cri;
-use crate::plan::{Identity, Settings, held_for};
+use crate::observe::{cri, now};
+use crate::plan::{Identity, Settings, Timer};
 use crate::report::Reporter;
 use crate::store::watchdog::Watchdog;
 use crate::store::{Layout, Store};
@@ -144,7 +142,7 @@ async fn lead(
 ) -> Result<Progress> {
     let mut leader = Leader::start(config)?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), node = config.node_name, "leading");
-    let mut asked_at = None;
+    let mut asked = Timer::default();
     loop {
         if lock.is_purge_announced() {
             tracing::info!("yielding to `purge` or `forget`");
@@ -155,15 +153,11 @@ async fn lead(
             return Ok(Progress::Uninstalled);
         }
         let is_asked = is_static_copy && lock.is_requested();
-        let asked_for = held_for(&mut asked_at, is_asked, now());
+        let asked_for = asked.run_while(is_asked, now());
         if is_asked && (!leader.is_mid_handover() || asked_for >= LONGEST_DEFERRAL) {
             tracing::info!("yielding to the DaemonSet's copy");
             return Ok(Progress::Leading);
         }
         leader.pause().await;
     }
-}
-
-fn now() -> Now {
-    Now { instant: Instant::now(), wall: Timestamp::now() }
 }

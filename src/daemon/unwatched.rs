@@ -74,9 +74,8 @@ fn is_other_copy(pod: &RuntimePod, own: &WorkloadId, me: &Identity) -> bool {
         (Origin::Checkpoint { workload, .. }, Identity::Pod { .. } | Identity::Process) => {
             workload == own
         }
-        (Origin::Api { opts_in: true }, Identity::Pod { .. } | Identity::StaticCopy(_)) => {
-            let is_copy = pod.namespace == own.namespace && own.could_name(&pod.name);
-            is_copy && !me.is_pod(&pod.namespace, &pod.name)
+        (Origin::Api { .. }, Identity::Pod { .. } | Identity::StaticCopy(_)) => {
+            pod.seems_parent_of(own) && !me.is_pod(&pod.namespace, &pod.name)
         }
         _ => false,
     }

@@ -5,14 +5,15 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::sync::{Notify, oneshot};
 
 use crate::model::WorkloadId;
+use crate::observe;
 use crate::observe::task::{self, Task};
-use crate::plan::held_for;
+use crate::plan::Timer;
 use crate::store::{HostDisk, Layout, Removal, Save};
 
 /// A write must end even if the API never returns.
@@ -32,7 +33,7 @@ pub(super) struct Writers {
 }
 
 struct Writer {
-    paused_since: Option<Instant>,
+    paused: Timer,
     disk: Arc<HostDisk>,
     thread: Option<JoinHandle<()>>,
     written: oneshot::Receiver<Written>,
@@ -68,16 +69,16 @@ impl Writers {
                 wake.notify_one();
             }
         });
-        let writer = Writer { paused_since: None, disk, thread, written, _waking: waking };
+        let writer = Writer { paused: Timer::default(), disk, thread, written, _waking: waking };
         self.running.insert(id.clone(), writer);
         Ok(())
     }
 
     /// Pauses the writes of these workloads, and lets all others go on.
     pub(super) fn pause(&mut self, can_wait: impl Fn(&WorkloadId) -> bool) {
-        for (id, Writer { paused_since, disk, .. }) in &mut self.running {
+        for (id, Writer { paused, disk, .. }) in &mut self.running {
             let can_wait = can_wait(id);
-            let paused_for = held_for(paused_since, can_wait, super::now());
+            let paused_for = paused.run_while(can_wait, observe::now());
             disk.set_paused(can_wait && paused_for < LONGEST_PAUSE);
         }
     }

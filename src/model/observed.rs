@@ -9,7 +9,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::reason::Problem;
 use super::record::{KubeletLimits, Orders};
-use crate::model::{Component, RevisionId, Role, Shape, WorkloadId};
+use crate::model::{Component, ContainerKind, RevisionId, Role, Shape, WorkloadId};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Now {
@@ -229,6 +229,30 @@ impl<'a> Observed<'a> {
     }
 }
 
+impl OnDisk {
+    pub(crate) fn stored(&self, id: &WorkloadId, revision: &RevisionId) -> Option<&StoredRevision> {
+        self.revisions.get(id)?.get(revision)
+    }
+
+    pub(crate) fn manifest(&self, id: &WorkloadId, revision: &RevisionId) -> Option<&OurManifest> {
+        self.manifests.iter().find(|m| m.workload == *id && m.revision == *revision)
+    }
+
+    /// Someone else's static pod that keeps this workload's checkpoint from being activated.
+    pub(crate) fn replacement(
+        &self,
+        id: &WorkloadId,
+        role: Role,
+        runtime: &[RuntimePod],
+    ) -> Option<&ForeignManifest> {
+        let replacing = self.foreign.iter().filter(|other| {
+            [&other.copy_of, &other.export_of].into_iter().flatten().any(|of| of == id)
+                || other.has_role(role, runtime)
+        });
+        replacing.min_by_key(|manifest| manifest.is_unreadable)
+    }
+}
+
 impl ForeignManifest {
     /// The kubelet says what an unreadable file is: it is taken for any static pod that runs or starts.
     pub(crate) fn has_role(&self, role: Role, runtime: &[RuntimePod]) -> bool {
@@ -238,12 +262,6 @@ impl ForeignManifest {
             pod.origin == Origin::Static(Some(component)) && (is_starting || pod.is_alive())
         };
         self.component == Some(component) || (self.is_unreadable && runtime.iter().any(runs))
-    }
-
-    /// Whether it keeps this workload's checkpoint from being activated.
-    pub(crate) fn replaces(&self, id: &WorkloadId, role: Role, runtime: &[RuntimePod]) -> bool {
-        [&self.copy_of, &self.export_of].into_iter().flatten().any(|of| of == id)
-            || self.has_role(role, runtime)
     }
 }
 
@@ -259,6 +277,21 @@ impl RuntimePod {
     pub(crate) fn is_alive(&self) -> bool {
         self.running().next().is_some()
     }
+
+    /// By its name, since the runtime keeps no owner references.
+    pub(crate) fn seems_parent_of(&self, id: &WorkloadId) -> bool {
+        self.origin == Origin::Api { opts_in: true }
+            && self.namespace == id.namespace
+            && id.could_name(&self.name)
+    }
+
+    /// Whether the kubelet's next step is to create its first main container, given the images.
+    pub(crate) fn is_about_to_start(&self, shape: &Shape) -> bool {
+        let containers = |kind| shape.of_kind(kind).map(|wanted| self.container(&wanted.name));
+        !shape.pulls_always
+            && containers(ContainerKind::Init).all(|init| init.is_some_and(Container::is_done))
+            && containers(ContainerKind::Main).all(|main| main.is_none())
+    }
 }
 
 impl Container {
@@ -267,6 +300,10 @@ impl Container {
             ContainerState::Exited(exit) => Some(exit),
             _ => None,
         }
+    }
+
+    pub(crate) fn is_done(&self) -> bool {
+        self.exit().is_some_and(|exit| exit.code == 0)
     }
 }
 

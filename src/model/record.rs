@@ -210,6 +210,11 @@ impl Record {
         parents.filter(|(_, p)| p.phase != ParentPhase::Terminating && !p.opted_out)
     }
 
+    /// No parent is left in the API, as last heard.
+    pub(crate) fn is_deleted(&self) -> bool {
+        self.parents.values().all(|parent| parent.phase == ParentPhase::Terminating)
+    }
+
     pub(crate) fn count_activation(&mut self) {
         (self.activation, self.address) = (self.activation % 99 + 1, None);
     }
@@ -264,6 +269,12 @@ impl RevisionRecord {
             Self { proven: true, .. } => "proven",
             _ => "unproven",
         }
+    }
+}
+
+impl Failure {
+    pub(crate) fn unconfirmed(why: &str) -> Self {
+        Self { why: why.to_owned(), confirmed: false }
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod address;
 pub(crate) mod api;
+mod clock;
 pub(crate) mod credentials;
 mod credentials_reader;
 pub(crate) mod cri;
@@ -10,5 +11,6 @@ mod probe;
 mod probes;
 pub(crate) mod task;
 
+pub(crate) use self::clock::now;
 pub(crate) use self::credentials_reader::CredentialsReader;
 pub(crate) use self::probes::Probes;

@@ -1,74 +1,66 @@
 //! Decides what to do: observations, stored state and the time give actions, each with its reason.
-//! No I/O, no clock. `docs/states.md` has the rules in prose.
+//! No I/O, no clock.
+//!
+//! `health` says who serves, `transition` is the state table, and `verdict` says whether the node
+//! is safe to reboot. `step` puts one workload's rules in order.
 
+mod active;
 mod address;
-mod cast;
+mod blame;
 mod choice;
+mod copies;
+mod deadline;
+mod departure;
+mod enter;
 mod experiment;
-mod handover;
+mod health;
 pub(crate) mod images;
 mod memory;
+mod order;
 mod own;
 mod parents;
+mod port;
+mod reconcile;
 mod registration;
-mod retiring;
 mod rivals;
+mod settings;
 mod slots;
-mod standby;
-mod standing_in;
+mod state;
 mod status;
+mod step;
 #[cfg(test)]
 mod tests;
+mod transition;
 mod trial;
-mod turn;
 mod verdict;
 mod wall_clock;
+mod watch;
+mod workload;
 mod works;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, Instant};
 
+use self::copies::Copies;
+pub(crate) use self::deadline::{Clock, Deadlines, Poll, Timer};
+pub(crate) use self::health::{Health, History};
 use self::memory::Memory;
-pub(crate) use self::memory::held_for;
 use self::rivals::Rivals;
+pub(crate) use self::settings::{Identity, Settings};
 pub(crate) use self::slots::pod_slots;
-use self::turn::Turn;
-pub(crate) use self::verdict::{Facts, Verdict, is_successor};
+pub(crate) use self::verdict::{Facts, Verdict};
 use self::wall_clock::WallClock;
+use self::workload::{Node, Output, Workload};
 pub(crate) use self::works::Works;
 use crate::model::{
-    Action, ApiPod, Container, ContainerState, Decision, DecisionKind, DoneBy, Evidence, Exit,
-    Failure, ForeignManifest, HoldUp, Now, Observed, OnDisk, Origin, OurManifest, Parent,
-    ParentPhase, Pause, PodList, ProbeTarget, Problem, Reach, Reason, Record, Records,
-    RevisionRecord, Role, Run, RuntimePod, ServedBy, State, StoredRevision, WorkloadId,
+    Action, Decision, Now, Observed, ProbeTarget, Reach, Record, Records, RevisionId, Role,
+    ServedBy, State, WorkloadId,
 };
 
-#[derive(Clone, Debug)]
-pub(crate) struct Settings {
-    pub(crate) grace_period: Duration,
-    pub(crate) trial_period: Duration,
-    pub(crate) handover_timeout: Duration,
-    pub(crate) identity: Identity,
-}
-
-/// Which copy of the checkpointer is planning.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Identity {
-    Pod {
-        namespace: String,
-        name: String,
-    },
-    StaticCopy(WorkloadId),
-    /// A plain process on the node.
-    Process,
-}
-
-/// Holds the timers and what was lately seen. With a new leader every wait starts again.
+/// Holds the timers and what was lately seen.
 pub(crate) struct Planner {
     settings: Settings,
     memories: BTreeMap<WorkloadId, Memory>,
-    api_answers_since: Option<Instant>,
-    uninstalling: bool,
+    api_answers: Timer,
     wall_clock: WallClock,
 }
 
@@ -79,34 +71,13 @@ pub(crate) struct Plan {
     pub(crate) decisions: Vec<Decision>,
     /// The probes to keep running until the next plan, by container ID.
     pub(crate) probes: BTreeMap<String, ProbeTarget>,
-    /// The workloads to gather [`Evidence`] for until the next plan.
+    /// The workloads to gather evidence for until the next plan.
     pub(crate) evidence: BTreeSet<WorkloadId>,
-    /// A workload has lost its Node, and status needs [`ApiNode::cluster_created`] to say how.
+    /// A workload has lost its Node, and status needs the cluster's age to say how.
     pub(crate) asks_cluster_age: bool,
-    pub(crate) pace: Pace,
     /// An erasure waits for a fresh, consistent list of pods.
     pub(crate) relist: bool,
-}
-
-/// How soon the next plan is due, if nothing else changes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Pace {
-    #[default]
-    Rest,
-    /// Something is in doubt, or a timer runs.
-    Watchful,
-    /// A parent is about to try for a port that its checkpoint holds.
-    Near,
-}
-
-impl Pace {
-    pub(crate) fn interval(self) -> Duration {
-        Duration::from_millis(match self {
-            Self::Rest => 3000,
-            Self::Watchful => 250,
-            Self::Near => 30,
-        })
-    }
+    pub(crate) deadlines: Deadlines,
 }
 
 impl Planner {
@@ -114,27 +85,27 @@ impl Planner {
         Self {
             settings,
             memories: BTreeMap::new(),
-            api_answers_since: None,
-            uninstalling: false,
+            api_answers: Timer::default(),
             wall_clock: WallClock::default(),
         }
     }
 
     /// While this holds, only an essential parent is worth saving.
     pub(crate) fn is_uninstalling(&self) -> bool {
-        self.uninstalling
+        self.memories.values().any(|memory| memory.uninstall.has_begun)
     }
 
     /// As of the last plan.
     pub(crate) fn works(&self, id: &WorkloadId) -> Works {
-        self.memories.get(id).map_or(Works::Unknown, |memory| memory.works.works)
+        self.memories.get(id).map_or(Works::Unknown, |memory| memory.experiment.job.works)
     }
 
     /// Updates `records`, which the caller then stores. A record stays until its [`Action::Erase`]
     /// has succeeded. `now.instant` must never go back.
     pub(crate) fn plan(&mut self, records: &mut Records, observed: Observed<'_>, now: Now) -> Plan {
-        self.wall_clock.read(now, observed.runtime.unwrap_or_default());
-        held_for(&mut self.api_answers_since, observed.api == Reach::Answers, now);
+        let (clock, runtime) = (Clock::at(now), observed.runtime.unwrap_or_default());
+        self.wall_clock.read(now, runtime);
+        self.api_answers.run_while(observed.api == Reach::Answers, now);
         // What an API said before it went away is no longer evidence.
         let observed = match observed.api {
             Reach::Answers => observed,
@@ -143,34 +114,34 @@ impl Planner {
         self.admit(records, observed, now);
         self.memories.retain(|id, _| records.contains_key(id));
 
-        let runtime = observed.runtime.unwrap_or_default();
         let others = || records.values().filter(|record| !record.own);
-        let mut node = turn::Node {
+        let node = Node {
+            observed,
+            clock: &clock,
             settings: &self.settings,
             wall_clock: &self.wall_clock,
-            api_answers_since: self.api_answers_since,
-            uninstalling: self.uninstalling,
+            api_answers_since: self.api_answers.since(),
+            is_uninstalling: self.is_uninstalling(),
             has_essential: others().any(Record::is_essential),
             has_others: others().next().is_some(),
             has_apiserver: others().any(|r| r.role.is_apiserver() && r.state != State::Reserve)
                 || observed.disk.foreign.iter().any(|m| m.has_role(Role::APISERVER, runtime)),
-            known_parents: records.values().flat_map(|r| r.parents.keys().cloned()).collect(),
+            parent_uids: records.values().flat_map(|r| r.parents.keys().cloned()).collect(),
             rivals: Rivals::of(records, observed.disk),
-            free_slots: observed.disk.kubelet.pod_slots.unwrap_or(usize::MAX),
         };
         let mut plan = Plan::default();
-        let mut uninstalling = false;
+        let mut free_slots = observed.disk.kubelet.pod_slots.unwrap_or(usize::MAX);
         for (id, record) in slots::by_claim(records, observed.disk) {
-            let memory = self.memories.entry(id.clone()).or_insert_with(|| Memory::new(now));
-            Turn::take(id, record, memory, &node, observed, now, &mut plan);
-            uninstalling |= memory.uninstalling;
-            node.free_slots = node.free_slots.saturating_sub(record.slots_taken());
+            let new = || Memory::new(&record.state, now.instant);
+            let memory = self.memories.entry(id.clone()).or_insert_with(new);
+            plan.add((id, record), memory, &node, free_slots);
+            free_slots = free_slots.saturating_sub(record.slots_taken());
         }
-        self.uninstalling = uninstalling;
+        clock.poll(Poll::Routine);
         if observed.api == Reach::Unknown || observed.runtime.is_none() {
-            plan.pace = plan.pace.max(Pace::Watchful);
+            clock.poll(Poll::Change);
         }
-        plan
+        Plan { deadlines: clock.into_deadlines(), ..plan }
     }
 
     /// Gives a record to every workload that shows itself.
@@ -178,7 +149,7 @@ impl Planner {
         let pods = observed.pods.iter().flat_map(|list| &list.pods);
         let mut own = BTreeSet::new();
         for pod in pods.filter(|pod| pod.opts_in && !pod.terminating) {
-            if !self.uninstalling || pod.role.is_essential() {
+            if !self.is_uninstalling() || pod.role.is_essential() {
                 records.entry(pod.workload.clone()).or_default();
             }
             if self.settings.identity.is_pod(&pod.workload.namespace, &pod.name) {
@@ -212,8 +183,48 @@ impl Planner {
     }
 }
 
-impl Identity {
-    pub(crate) fn is_pod(&self, pod_namespace: &str, pod_name: &str) -> bool {
-        matches!(self, Self::Pod { namespace, name } if namespace == pod_namespace && name == pod_name)
+impl Plan {
+    fn add(
+        &mut self,
+        (id, record): (&WorkloadId, &mut Record),
+        memory: &mut Memory,
+        node: &Node<'_>,
+        free_slots: usize,
+    ) {
+        parents::follow(id, record, &mut memory.refreshes, node);
+        let is_parent = |uid: &str| node.parent_uids.contains(uid);
+        let copies = &Copies::find(
+            (id, record),
+            &mut memory.history,
+            node.observed,
+            &node.rivals,
+            is_parent,
+            node.clock,
+        );
+        let has_slot = free_slots > 0 || record.has_reserved_slot();
+        let mut workload =
+            Workload { id, record, copies, node, has_slot, output: Output::default() };
+        self.probes.extend(step::step(&mut workload, memory));
+        self.asks_cluster_age |= registration::is_lost(&workload);
+
+        let Output { actions, decisions, wants_evidence, wants_relist } = workload.output;
+        self.actions.extend(actions.into_iter().map(|action| (id.clone(), action)));
+        self.decisions.extend(decisions);
+        self.evidence.extend(wants_evidence.then(|| id.clone()));
+        self.relist |= wants_relist;
     }
+}
+
+/// What serves a workload when no daemon is there to probe it: whatever runs is trusted.
+pub(crate) fn served_by(
+    (id, record): (&WorkloadId, &Record),
+    records: &Records,
+    observed: Observed<'_>,
+    now: Now,
+) -> (ServedBy, Option<RevisionId>) {
+    let is_parent = |uid: &str| records.values().any(|record| record.parents.contains_key(uid));
+    let (history, rivals) = (&mut History::default(), &Rivals::default());
+    let copies = Copies::find((id, record), history, observed, rivals, is_parent, &Clock::at(now));
+    let running = copies.checkpoints.iter().find(|(_, copy)| copy.runs());
+    copies.served_by(record, running.map(|(revision, _)| *revision), |_| true)
 }

@@ -1,31 +1,45 @@
 //! Keeps a record's parents in step with the API and the runtime.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
-use super::memory::{Memory, Refresh};
-use super::turn::Node;
 use super::wall_clock::WallClock;
-use super::{ApiPod, Now, Observed, Parent, ParentPhase, Record, Run, RuntimePod};
-use crate::model::{ParentName, RevisionId, WorkloadId};
+use super::workload::Node;
+use crate::model::{
+    ApiPod, Now, Parent, ParentName, ParentPhase, Record, RevisionId, Run, RuntimePod, WorkloadId,
+};
 
 /// The kubelet refreshes a mounted Secret within about 90 s.
 const VOLUME_REFRESH: Duration = Duration::from_mins(2);
 
+/// By pod UID.
+#[derive(Default)]
+pub(super) struct Refreshes(BTreeMap<String, Refresh>);
+
+/// How far the kubelet has come with giving a running parent the Secrets and ConfigMaps of a revision.
+struct Refresh {
+    revision: RevisionId,
+    /// Since when the API and the runtime have answered with that revision assigned. `None` once
+    /// that is long enough.
+    since: Option<Instant>,
+    /// The pod had no sandbox yet, so it starts with them, whatever the clocks say.
+    is_from_start: bool,
+}
+
 pub(super) fn follow(
     id: &WorkloadId,
     record: &mut Record,
-    memory: &mut Memory,
+    refreshes: &mut Refreshes,
     node: &Node<'_>,
-    observed: Observed<'_>,
-    now: Now,
 ) {
+    let (observed, now) = (node.observed, node.clock.now);
     if observed.runtime.is_none() {
         // Without the runtime the kubelet syncs no pod, and so refreshes no mount.
-        let under_way = memory.refreshes.values_mut().filter_map(|refresh| refresh.since.as_mut());
+        let under_way = refreshes.0.values_mut().filter_map(|refresh| refresh.since.as_mut());
         under_way.for_each(|since| *since = now.instant);
     }
     let Some(list) = observed.pods.filter(|list| list.covers(id)) else {
-        return memory.refreshes.retain(|_, refresh| refresh.since.is_none());
+        return refreshes.0.retain(|_, refresh| refresh.since.is_none());
     };
     let mut pods: Vec<ApiPod> = list.pods.iter().filter(|p| p.workload == *id).cloned().collect();
     if pods.iter().all(|pod| pod.terminating) {
@@ -42,7 +56,7 @@ pub(super) fn follow(
             || observed.runtime.is_none()
             || in_runtime(uid).is_some_and(|pod| pod.ready || pod.is_alive())
     });
-    memory.refreshes.retain(|uid, _| record.parents.contains_key(uid));
+    refreshes.0.retain(|uid, _| record.parents.contains_key(uid));
     for pod in &pods {
         let parent = record.parents.entry(pod.uid.clone()).or_default();
         parent.update(pod);
@@ -53,10 +67,10 @@ pub(super) fn follow(
             entry.needs_pull_secret = pod.shape.needs_pull_secret;
         }
         let is_unstarted = observed.runtime.is_some() && in_runtime(&pod.uid).is_none();
-        let refresh = memory.refresh(&pod.uid, revision, is_unstarted, now);
+        let refresh = refreshes.follow(&pod.uid, revision, is_unstarted, now);
         if let Some(runtime) = in_runtime(&pod.uid) {
             let has_other_images = |earlier: &RevisionId| {
-                let stored = observed.disk.revisions.get(id).and_then(|all| all.get(earlier));
+                let stored = observed.disk.stored(id, earlier);
                 stored.is_some_and(|stored| !stored.shape.images().eq(pod.shape.images()))
             };
             parent.note_run(pod, runtime, refresh, node.wall_clock, has_other_images);
@@ -127,9 +141,8 @@ impl Parent {
     }
 }
 
-impl Memory {
-    /// How far the kubelet has come with bringing this revision's data into a pod.
-    fn refresh(
+impl Refreshes {
+    fn follow(
         &mut self,
         uid: &str,
         revision: &RevisionId,
@@ -138,7 +151,7 @@ impl Memory {
     ) -> &Refresh {
         let fresh =
             || Refresh { revision: revision.clone(), since: Some(now.instant), is_from_start };
-        let refresh = self.refreshes.entry(uid.to_owned()).or_insert_with(fresh);
+        let refresh = self.0.entry(uid.to_owned()).or_insert_with(fresh);
         if refresh.revision != *revision {
             *refresh = fresh();
         }

@@ -3,8 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{ApiPod, OnDisk, Record, Records, State};
-use crate::model::{Component, WorkloadId};
+use crate::model::{ApiPod, Component, OnDisk, Record, Records, State, WorkloadId};
 
 type Port = (Component, u16);
 

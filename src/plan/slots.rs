@@ -3,8 +3,7 @@
 
 use std::cmp::Reverse;
 
-use super::{ApiPod, OnDisk, Record, Records, State};
-use crate::model::WorkloadId;
+use crate::model::{ApiPod, OnDisk, Record, Records, State, WorkloadId};
 
 /// How many checkpoints fit beside all of the node's pods. `None` if every one does, so that what
 /// is stored does not change with each pod that comes or goes.
@@ -44,7 +43,7 @@ pub(super) fn by_claim<'a>(
 ) -> Vec<(&'a WorkloadId, &'a mut Record)> {
     let mut records: Vec<_> = records.iter_mut().collect();
     records.sort_by_key(|(id, record)| {
-        let newest = record.assigned().and_then(|newest| disk.revisions.get(id)?.get(&newest.id));
+        let newest = record.assigned().and_then(|newest| disk.stored(id, &newest.id));
         let priority = newest.map(|stored| stored.shape.priority);
         Reverse((record.has_reserved_slot(), record.slots_taken() > 0, priority))
     });

@@ -7,7 +7,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::images;
 use crate::model::{
-    Certificate, Component, Credentials, Finding, Hold, Images, OnDisk, Origin, ParentPhase,
+    Certificate, Component, Credentials, Finding, Hold, Images, Now, OnDisk, Origin, ParentPhase,
     Problem, Reason, Record, Records, RevisionId, Role, RuntimePod, State, WorkloadId,
 };
 
@@ -27,7 +27,7 @@ pub(crate) struct Facts<'a> {
     /// Why the store or the manifest folder cannot be written. A record could not say so.
     pub(crate) write_fault: Option<&'a Problem>,
     pub(crate) has_daemon: bool,
-    pub(crate) now: Timestamp,
+    pub(crate) now: Now,
 }
 
 #[derive(Default)]
@@ -47,7 +47,7 @@ impl Verdict {
         let alive = facts.runtime.unwrap_or_default().iter().filter(|pod| pod.is_alive());
         verdict.reasons.extend(alive.filter_map(|pod| facts.unsaved(pod)));
         for certificate in &facts.credentials.certificates {
-            verdict.weigh(certificate, facts.now);
+            verdict.weigh(certificate, facts.now.wall);
         }
         verdict
     }
@@ -213,7 +213,7 @@ impl Facts<'_> {
     }
 
     fn cannot_run(&self, id: &WorkloadId, revision: &RevisionId) -> Option<Problem> {
-        let stored = self.disk.revisions.get(id).and_then(|all| all.get(revision));
+        let stored = self.disk.stored(id, revision);
         let Some(stored) = stored.filter(|stored| stored.whole) else {
             return Some(Reason::RevisionDamaged.because(format!(
                 "Revision {revision} is damaged. Check the disk; it is saved again if a parent \
@@ -240,7 +240,8 @@ impl Facts<'_> {
             return None;
         }
         let name = &pod.name;
-        if let Some(id) = self.records.keys().find(|id| known.is_none() && is_successor(id, pod)) {
+        if let Some(id) = self.records.keys().find(|id| known.is_none() && pod.seems_parent_of(id))
+        {
             let finding = Reason::NotSaved.because(format!(
                 "Pod {name} runs, but the daemon has not seen it in the API. Read the daemon's log."
             ));
@@ -264,11 +265,4 @@ impl Facts<'_> {
         let mut components = self.disk.foreign.iter().filter_map(|manifest| manifest.component);
         components.any(|component| role == Role::ControlPlane(component))
     }
-}
-
-/// Whether a pod that no record lists seems to be a parent of this workload.
-pub(crate) fn is_successor(id: &WorkloadId, pod: &RuntimePod) -> bool {
-    pod.origin == Origin::Api { opts_in: true }
-        && pod.namespace == id.namespace
-        && id.could_name(&pod.name)
 }

@@ -2,7 +2,7 @@
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
-use super::{Now, RuntimePod};
+use crate::model::{Now, RuntimePod};
 
 /// Less than this is drift, or the time between the readings of the two clocks.
 const LEAST_STEP: SignedDuration = SignedDuration::from_millis(100);

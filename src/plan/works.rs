@@ -2,10 +2,9 @@
 
 use std::time::Instant;
 
-use super::memory::held_for;
-use super::turn::Turn;
-use super::{DoneBy, Evidence};
-use crate::model::Role;
+use super::deadline::Timer;
+use super::workload::Workload;
+use crate::model::{DoneBy, Evidence, Role};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Works {
@@ -20,51 +19,51 @@ pub(super) struct WorksWatch {
     pub(super) since: Instant,
     /// There has been evidence since the rules last began to run.
     pub(super) was_known: bool,
-    /// Since when no pod on this node can have been doing the job.
-    stopped_since: Option<Instant>,
+    /// While no pod on this node can be doing the job.
+    stopped: Timer,
 }
 
 impl WorksWatch {
     pub(super) fn new(now: Instant) -> Self {
-        Self { works: Works::Unknown, since: now, was_known: false, stopped_since: None }
+        Self { works: Works::Unknown, since: now, was_known: false, stopped: Timer::default() }
     }
-}
 
-impl Turn<'_> {
-    pub(super) fn watch_works(&mut self) {
+    pub(super) fn watch(&mut self, workload: &Workload<'_>) {
+        let (node, now) = (workload.node, workload.node.clock.now);
         // We cannot see the job of a workload that is essential by its annotation. So it is taken
         // to be needed for as long as the node has an apiserver, whatever other masters do.
-        let is_annotated = self.record.role == Role::Essential;
-        let runs = if is_annotated { self.node.has_apiserver } else { self.cast.a_copy_is_alive() };
-        let (evidence, now) = (self.evidence(), self.now.instant);
-        let watch = &mut self.memory.works;
-        held_for(&mut watch.stopped_since, !runs && self.observed.runtime.is_some(), self.now);
-        let works = evidence.map_or(Works::Unknown, |Evidence { after, done_by }| {
+        let is_annotated = workload.record.role == Role::Essential;
+        let runs =
+            if is_annotated { node.has_apiserver } else { workload.copies.a_copy_is_alive() };
+        self.stopped.run_while(!runs && node.observed.runtime.is_some(), now);
+        let works = evidence(workload).map_or(Works::Unknown, |Evidence { after, done_by }| {
             match if is_annotated { DoneBy::Any } else { done_by } {
                 DoneBy::AnotherNode => Works::Elsewhere,
-                DoneBy::Any if watch.stopped_since.is_some_and(|at| after > at) => Works::Elsewhere,
+                DoneBy::Any if self.stopped.since().is_some_and(|at| after > at) => {
+                    Works::Elsewhere
+                }
                 DoneBy::Any | DoneBy::MustBeThisNode => Works::Here,
             }
         });
-        if works != watch.works {
-            (watch.works, watch.since) = (works, now);
+        if works != self.works {
+            (self.works, self.since) = (works, now.instant);
         }
-        watch.was_known |= works != Works::Unknown;
-    }
-
-    pub(super) fn works(&self) -> Works {
-        self.memory.works.works
+        self.was_known |= works != Works::Unknown;
     }
 
     /// Whether it has for a grace period in which nothing ran here, and was seen to at the end.
-    pub(super) fn has_worked_elsewhere(&self) -> bool {
-        let WorksWatch { works, since, stopped_since, .. } = self.memory.works;
-        let grace_ended = stopped_since.and_then(|at| self.api_has_answered_since(at.max(since)));
-        works == Works::Elsewhere
-            && grace_ended.zip(self.evidence()).is_some_and(|(end, seen)| seen.after >= end)
+    pub(super) fn has_worked_elsewhere(&self, workload: &Workload<'_>) -> bool {
+        let start = self.stopped.since().filter(|_| self.works == Works::Elsewhere);
+        let end = workload.node.grace_end(start.map(|at| at.max(self.since)));
+        end.zip(evidence(workload)).is_some_and(|(end, seen)| seen.after >= end)
     }
 
-    fn evidence(&self) -> Option<Evidence> {
-        self.observed.evidence.get(self.id).copied()
+    /// For a time in which nothing was seen.
+    pub(super) fn restart(&mut self, now: Instant) {
+        (self.since, self.was_known) = (now, false);
     }
+}
+
+fn evidence(workload: &Workload<'_>) -> Option<Evidence> {
+    workload.node.observed.evidence.get(workload.id).copied()
 }

@@ -20,14 +20,13 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use k8s_openapi::jiff::Timestamp;
-
 use self::events::Events;
 pub(crate) use self::log::start_logging;
 use self::node::Publisher;
 use self::state::{DaemonState, Lead, Phase};
 pub(crate) use self::status::{NodeStatus, WorkloadStatus};
 use crate::model::{Decision, Hold, Images, Problem, Reach, Records, RuntimePod, WorkloadId};
+use crate::observe;
 use crate::observe::CredentialsReader;
 use crate::observe::api::Api;
 use crate::observe::task::{self, Task};
@@ -120,7 +119,7 @@ impl Reporter {
             credentials: self.credentials.latest(pass.store.layout(), pass.records),
             write_fault: pass.faults.values().next(),
             has_daemon: true,
-            now: Timestamp::now(),
+            now: observe::now(),
         };
         let status = NodeStatus::of(&self.node_name, &facts);
         self.log.certificates(&status);

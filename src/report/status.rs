@@ -5,10 +5,8 @@
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{
-    Finding, Origin, Problem, Record, RevisionId, RuntimePod, ServedBy, Since, WorkloadId,
-};
-use crate::plan::{Facts, Verdict, is_successor};
+use crate::model::{Finding, Observed, Problem, Record, RevisionId, ServedBy, Since, WorkloadId};
+use crate::plan::{self, Facts, Verdict};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -94,7 +92,9 @@ impl WorkloadStatus {
             revisions: revisions.collect(),
         };
         if !facts.has_daemon {
-            let running = facts.runtime.map(|pods| running(id, record, pods));
+            let observed = facts.runtime.map(|pods| Observed::without_api(facts.disk, Some(pods)));
+            let running =
+                observed.map(|seen| plan::served_by((id, record), facts.records, seen, facts.now));
             let (by, active) = running.map_or(("unknown", None), |(by, active)| (word(by), active));
             status.correct(by, active);
         }
@@ -121,33 +121,5 @@ fn word(served_by: ServedBy) -> &'static str {
         ServedBy::Parent => "parent",
         ServedBy::Checkpoint => "checkpoint",
         ServedBy::None => "none",
-    }
-}
-
-/// What runs of a workload, by the runtime alone.
-fn running(
-    id: &WorkloadId,
-    record: &Record,
-    pods: &[RuntimePod],
-) -> (ServedBy, Option<RevisionId>) {
-    let alive = || pods.iter().filter(|pod| pod.is_alive());
-    let parent = alive().find_map(|pod| match record.parents.get(&pod.uid) {
-        Some(parent) => {
-            let run = parent.run.as_ref();
-            let run = run.filter(|run| pod.running().any(|c| c.id == run.container));
-            Some(run.and_then(|run| run.started_with.clone()).or(parent.revision.clone()))
-        }
-        None => is_successor(id, pod).then_some(None),
-    });
-    let checkpoint = alive().find_map(|pod| match &pod.origin {
-        Origin::Checkpoint { workload, revision } if workload == id => Some(revision.clone()),
-        _ => None,
-    });
-    match (parent, checkpoint) {
-        (Some(revision), checkpoint) if checkpoint.is_none() || record.own => {
-            (ServedBy::Parent, revision)
-        }
-        (_, Some(revision)) => (ServedBy::Checkpoint, Some(revision)),
-        _ => (ServedBy::None, None),
     }
 }

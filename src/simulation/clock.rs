@@ -53,6 +53,10 @@ impl Clock {
         self.origin + Duration::from_millis(time)
     }
 
+    pub(super) fn time(&self, instant: Instant) -> Time {
+        (instant - self.origin).as_millis().try_into().unwrap()
+    }
+
     pub(super) fn wall(&self) -> Timestamp {
         Timestamp::from_millisecond(1_800_000_000_000 + self.now.cast_signed() + self.skew).unwrap()
     }

@@ -13,7 +13,7 @@ use crate::model::{
     ApiNode, ApiPod, Observed, PodList, Problem, Reach, Record, Records, RevisionId, Saved,
     WorkloadId,
 };
-use crate::plan::{Identity, Pace, Plan, Planner, Settings};
+use crate::plan::{Deadlines, Identity, Plan, Planner, Settings};
 use crate::store::{Layout, MemoryDisk, Outcome, Store};
 
 pub(super) const GRACE: Time = 20 * SECOND;
@@ -34,7 +34,7 @@ pub(super) struct Leader {
     probed: Vec<String>,
     wants_evidence: BTreeSet<WorkloadId>,
     faults: BTreeMap<WorkloadId, Problem>,
-    pub(super) pace: Pace,
+    pub(super) deadlines: Deadlines,
 }
 
 pub(super) fn layout() -> Layout {
@@ -73,7 +73,7 @@ impl Leader {
             probed: Vec::new(),
             wants_evidence: BTreeSet::new(),
             faults: BTreeMap::new(),
-            pace: Pace::Watchful,
+            deadlines: Deadlines::default(),
         })
     }
 
@@ -153,7 +153,7 @@ impl Leader {
         self.faults.clone_from(&outcome.faults);
         let has_asked =
             (plan.relist && !self.relist) || plan.probes.keys().any(|id| !self.probed.contains(id));
-        (self.pace, self.relist) = (plan.pace, plan.relist);
+        (self.deadlines, self.relist) = (plan.deadlines, plan.relist);
         self.wants_evidence = plan.evidence;
         self.probed = plan.probes.into_keys().collect();
         (outcome, has_asked)

@@ -12,7 +12,7 @@ use super::promises::Witness;
 use super::runtime::{Runtime, Surroundings};
 use super::workloads::{App, Behaviour, Options};
 use crate::model::{Decision, DoneBy, Evidence, Record};
-use crate::plan::{Identity, Pace};
+use crate::plan::Identity;
 use crate::store::{Disk, MemoryDisk};
 
 pub(super) struct World {
@@ -37,6 +37,8 @@ pub(super) struct World {
     /// With nothing changing, passes thin out up to this. The daemon may always be late.
     pub(super) longest_idle: Time,
     idle: Time,
+    /// How long the leader would take to look at the runtime again.
+    poll: Time,
     /// What the leader last had reason to look at.
     seen: (u64, u64, [bool; 5]),
 }
@@ -80,6 +82,7 @@ impl World {
             next_pass: 0,
             longest_idle: 16 * SECOND,
             idle: 0,
+            poll: 250,
             seen: Default::default(),
         };
         world.run_until(5 * MINUTE, "the first start", Self::is_at_rest);
@@ -155,7 +158,7 @@ impl World {
                 && (copies(false), copies(true)) == (set.exists.into(), is_own.into())
                 && self.static_pods(app).count() == usize::from(is_own)
         };
-        self.leader.as_ref().is_some_and(|leader| leader.pace == Pace::Rest)
+        self.leader.as_ref().is_some_and(|leader| leader.deadlines.is_at_rest())
             && App::ALL.into_iter().all(rests)
     }
 
@@ -247,8 +250,8 @@ impl World {
                 self.outages.leader = now + SECOND;
             }
         }
-        if let Some(pace) = self.leader.as_ref().map(|leader| leader.pace) {
-            self.notice_changes(pace);
+        if self.leader.is_some() {
+            self.notice_changes();
             if self.clock.has_reached(self.next_pass) {
                 self.pass();
             }
@@ -259,17 +262,16 @@ impl World {
     }
 
     /// A watch wakes the daemon at once. The runtime it has to poll.
-    fn notice_changes(&mut self, pace: Pace) {
+    fn notice_changes(&mut self) {
         let Outages { runtime, list, watch, disk, .. } = self.outages;
         let ended = [runtime, list, watch].map(|end| self.clock.has_reached(end));
         let flags = [self.api_answers(), ended[0], ended[1], ended[2], disk.is_some()];
         let seen =
             std::mem::replace(&mut self.seen, (self.runtime.version, self.cluster.version, flags));
-        let poll = Time::try_from(pace.interval().as_millis()).unwrap();
         let latency = match seen {
             seen if seen == self.seen => return,
             (_, cluster, earlier) if cluster != self.seen.1 || earlier != flags => 5..20,
-            _ => 1..poll,
+            _ => 1..self.poll,
         };
         (self.next_pass, self.idle) = (self.next_pass.min(self.clock.after(latency)), 0);
     }
@@ -302,9 +304,10 @@ impl World {
                 kubelet.forget_exit(uid, name, &mut self.runtime, &self.clock);
             }
         }
-        let longest = if leader.pace == Pace::Rest { 10 * MINUTE } else { self.longest_idle };
+        let longest = if leader.deadlines.is_at_rest() { 10 * MINUTE } else { self.longest_idle };
         self.idle = if is_busy { 0 } else { (self.idle * 2).max(SECOND).min(longest) };
         self.next_pass = now + self.idle.max(10);
+        self.poll = self.clock.time(leader.deadlines.poll().unwrap().1) - now;
         self.clock.has_reached(self.next_pass);
         if outcome.uninstalled {
             self.outages.leader = Time::MAX;

@@ -16,7 +16,7 @@ use super::steps::{print_plan, unless_interrupted};
 use super::workloads::{NAMESPACE, SELF_HOSTED, STATIC, Workload, node_label};
 use super::{Options, Run, checkpointer};
 use crate::model::pod::{items, text};
-use crate::model::{ContainerKind, ContainerState, Kind, Role, RuntimePod, Shape, WorkloadId, pod};
+use crate::model::{ContainerKind, Kind, Role, RuntimePod, Shape, WorkloadId, pod};
 
 /// A parent that has run this long beside the static pod does not need its port.
 const COEXISTS: Duration = Duration::from_secs(5);
@@ -176,7 +176,12 @@ impl Run {
             for image in shape.images() {
                 ensure!(self.node.cri.has_image(image).await?, "the node has no image {image}");
             }
-            ensure!(is_about_to_start(here, &shape), "pod {name} is not about to start");
+            let has_begun =
+                shape.of_kind(ContainerKind::Main).any(|c| here.container(&c.name).is_some());
+            ensure!(
+                has_begun || here.is_about_to_start(&shape),
+                "pod {name} is not about to start"
+            );
             Ok(())
         };
         self.steps.wait(&format!("a pod of {} starts", workload.id), is_starting).await
@@ -218,13 +223,6 @@ impl Run {
 
 fn is_stuck(waiting: &Value) -> bool {
     !matches!(text(&waiting["reason"]), "" | "ContainerCreating" | "PodInitializing")
-}
-
-fn is_about_to_start(pod: &RuntimePod, shape: &Shape) -> bool {
-    let states = |kind| shape.of_kind(kind).map(|c| pod.container(&c.name).map(|c| c.state));
-    let init_done = states(ContainerKind::Init)
-        .all(|state| matches!(state, Some(ContainerState::Exited(exit)) if exit.code == 0));
-    states(ContainerKind::Main).any(|state| state.is_some()) || (init_done && !shape.pulls_always)
 }
 
 fn coexists(pod: &RuntimePod, shape: &Shape) -> bool {

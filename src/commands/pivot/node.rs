@@ -1,7 +1,8 @@
 //! What really runs on this node, by the runtime and our own probes. A mirror pod can linger.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::rc::Rc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::jiff::Timestamp;
@@ -11,13 +12,12 @@ use super::Options;
 use super::edit::containers_mut;
 use super::manifests::StaticPod;
 use super::steps::Fatal;
-use crate::model::{Origin, RuntimePod, Shape, WorkloadId, pod};
-use crate::observe::cri;
+use crate::model::{Origin, Probe, RuntimePod, Shape, WorkloadId, pod};
 use crate::observe::cri::Runtime;
+use crate::observe::{self, Probes, cri};
+use crate::plan::{Clock, Health, History};
 use crate::store::{Layout, Store};
 
-/// A bad flag ends a program sooner.
-const STEADY: Duration = Duration::from_secs(2);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Time to close a port and give up a lease. An apiserver that drained on would keep its clients.
 const GRACE: Duration = Duration::from_secs(1);
@@ -67,10 +67,11 @@ impl Node {
             to,
             workload,
             manifest,
-            shape: probed_shape(winner),
+            shape: Rc::new(probed_shape(winner)),
             began: Timestamp::now(),
             last_alive: BTreeMap::new(),
-            run: None,
+            history: History::default(),
+            probes: Probes::new(self.cri.clone(), Rc::default()),
         }
     }
 }
@@ -89,12 +90,12 @@ pub(super) struct Handover<'a> {
     to: Side,
     workload: &'a WorkloadId,
     manifest: &'a StaticPod,
-    shape: Shape,
+    shape: Rc<Shape>,
     began: Timestamp,
     /// By pod UID. The runtime soon forgets a pod that was removed.
     last_alive: BTreeMap<String, Timestamp>,
-    /// The winner's containers, and since when they have run.
-    run: Option<(Vec<String>, Instant)>,
+    history: History,
+    probes: Probes,
 }
 
 impl Handover<'_> {
@@ -110,26 +111,24 @@ impl Handover<'_> {
 
         let winner = copies.iter().find(|pod| self.may_win(pod) && pod.is_alive());
         let winner = winner.context("it does not run")?;
-        let running = self.shape.long_running().map(|wanted| {
-            let container = winner.running().find(|container| container.name == wanted.name);
-            container.map(|c| c.id.clone()).with_context(|| format!("{} does not run", wanted.name))
-        });
-        let running = running.collect::<Result<Vec<_>>>()?;
-        self.run.take_if(|(earlier, _)| *earlier != running);
-        let since = self.run.get_or_insert((running, Instant::now())).1;
+        let clock = Clock::at(observe::now());
+        let copy =
+            self.history.assess(Some(winner), self.shape.clone(), &self.probes.results(), &clock);
+        ensure!(copy.health != Health::Down, "not all of its containers run");
         if let Some(other) = copies.iter().find(|pod| pod.is_alive() && pod.uid != winner.uid) {
+            // That one may be what answers.
+            self.probes.keep(BTreeMap::new(), None);
             bail!("pod {} still runs beside it", other.name);
         }
-        ensure!(since.elapsed() >= STEADY, "it has only just started");
-        self.probe(winner).await
+        self.probes.keep(copy.probes().collect(), self.node.store()?.header().address);
+        ensure!(copy.is_steady(&clock), "it has only just started");
+        ensure!(copy.health == Health::Serving, "its probe fails");
+        Ok(())
     }
 
     fn is_copy(&self, pod: &RuntimePod) -> bool {
         match &pod.origin {
-            Origin::Api { opts_in } => {
-                let is_named = self.workload.could_name(&pod.name);
-                *opts_in && is_named && pod.namespace == self.workload.namespace
-            }
+            Origin::Api { .. } => pod.seems_parent_of(self.workload),
             Origin::Checkpoint { workload, .. } => workload == self.workload,
             Origin::Static(Some(component)) => *component == self.manifest.component,
             Origin::Static(None) => {
@@ -200,20 +199,6 @@ impl Handover<'_> {
         }
         Ok(())
     }
-
-    async fn probe(&self, pod: &RuntimePod) -> Result<()> {
-        for container in self.shape.long_running() {
-            let Some(mut probe) = container.probe.clone() else { continue };
-            probe.timeout = PROBE_TIMEOUT;
-            let addresses = if self.shape.host_network {
-                probe.host_addresses(self.node.store()?.header().address)
-            } else {
-                vec![self.node.cri.sandbox_address(&pod.sandbox).await?]
-            };
-            ensure!(probe.passes(&addresses).await, "the probe of {} fails", container.name);
-        }
-        Ok(())
-    }
 }
 
 /// A checkpoint that has stepped aside was told to stop, whatever its code: a controller manager's is 2.
@@ -237,7 +222,8 @@ fn probed_shape(pod: &Value) -> Shape {
     }
     let mut shape = Shape::of(pod);
     for (container, other) in shape.containers.iter_mut().zip(Shape::of(&by_liveness).containers) {
-        container.probe = container.probe.take().or(other.probe);
+        let probe = container.probe.take().or(other.probe);
+        container.probe = probe.map(|probe| Probe { timeout: PROBE_TIMEOUT, ..probe });
     }
     shape
 }

@@ -5,11 +5,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use k8s_openapi::jiff::Timestamp;
 
 use crate::commands::node::NodeArgs;
 use crate::daemon::LockFiles;
 use crate::model::{Problem, Reason};
+use crate::observe;
 use crate::observe::cri::{ImageCache, Runtime};
 use crate::observe::{credentials, cri};
 use crate::plan::Facts;
@@ -53,7 +53,7 @@ pub(super) async fn look(node: &NodeArgs, kubelet: Option<&Path>) -> Result<Node
         credentials: &credentials::read(store.layout(), records, kubelet),
         write_fault: write_fault.as_ref(),
         has_daemon,
-        now: Timestamp::now(),
+        now: observe::now(),
     };
     let mut status = NodeStatus::of(&store.header().node_name, &facts);
     status

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::scene::{APISERVER, ORDINARY, PERIOD, SCHEDULER, Scene};
 use crate::model::{Action, ContainerKind, DecisionKind, Failure, HoldUp, Role};
-use crate::plan::Pace;
+use crate::plan::Poll;
 
 /// The checkpoint has stepped aside for parent `b`, on revision 2, and has not ended yet.
 fn handing_over(role: Role) -> Scene {
@@ -263,15 +263,15 @@ fn an_unproven_revision_is_no_way_back_from_its_own_parent_though_it_has_served(
 }
 
 #[test]
-fn a_start_that_does_not_come_is_not_polled_for_at_the_fastest_pace_for_ever() {
+fn a_start_that_does_not_come_is_not_polled_for_fast_for_ever() {
     let mut scene = Scene::standing_in(APISERVER);
     scene.shape.pulls_always = true;
     scene.create('b', '2');
     for progress in [|_: &mut Scene| {}, |scene: &mut Scene| _ = scene.sandbox('b')] {
         progress(&mut scene);
         scene.wait(30);
-        assert_eq!(scene.plan.pace, Pace::Near);
+        assert_eq!(scene.poll(), Poll::PortRace);
         scene.wait(15);
-        assert_eq!((scene.state(), scene.plan.pace), ("standingIn", Pace::Watchful));
+        assert_eq!((scene.state(), scene.poll()), ("standingIn", Poll::Change));
     }
 }

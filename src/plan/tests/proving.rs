@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::scene::{APISERVER, ORDINARY, PERIOD, SCHEDULER, Scene, revision};
 use crate::model::{Action, Component, ContainerKind, DecisionKind, Failure, Origin, Reach, Role};
-use crate::plan::Pace;
+use crate::plan::Poll;
 
 fn verdict_beside_a_static_pod(of: Component, change: impl FnOnce(&mut Scene)) -> &'static str {
     let mut scene = Scene::empty(SCHEDULER);
@@ -71,7 +71,7 @@ fn a_run_that_may_have_older_data_is_watched_for_one_trial_and_proves_nothing() 
     find_running(&mut scene, later);
     assert_eq!(scene.plan.probes.len(), 1);
     scene.wait(PERIOD + 1);
-    assert_eq!((scene.verdict('1'), scene.plan.pace), ("unproven", Pace::Rest));
+    assert_eq!((scene.verdict('1'), scene.poll()), ("unproven", Poll::Routine));
 }
 
 #[test]

@@ -372,6 +372,10 @@ impl Scene {
         self.records[&self.id].revision(&revision(digit)).map_or("gone", RevisionRecord::verdict)
     }
 
+    pub(super) fn poll(&self) -> Poll {
+        self.plan.deadlines.poll().unwrap().0
+    }
+
     pub(super) fn served_by(&self) -> ServedBy {
         self.records[&self.id].status.served_by
     }

@@ -69,7 +69,8 @@ impl Node {
     /// Gives the workload's parent a new revision, with the image `<name>:<number>`.
     fn save(&mut self, name: &str, number: u8) {
         let image = format!("{name}:{number}");
-        let shape = Rc::new(Shape::of(&json!({"spec": {"containers": [{"image": image}]}})));
+        let shape =
+            Rc::new(Shape::of(&json!({"spec": {"containers": [{"name": name, "image": image}]}})));
         let stored = StoredRevision { shape, whole: true, ..StoredRevision::default() };
         self.disk.revisions.entry(id(name)).or_default().insert(revision(number), stored);
         self.images.present.insert(image, true);
@@ -124,7 +125,7 @@ impl Node {
             credentials: &self.credentials,
             write_fault: self.write_fault.as_ref(),
             has_daemon: self.has_daemon,
-            now: now(),
+            now: crate::model::Now { instant: std::time::Instant::now(), wall: now() },
         };
         NodeStatus::of("n1", &facts)
     }

@@ -2,7 +2,7 @@
 
 use super::{master_with, only_master};
 use crate::model::DecisionKind::{Activated, HandedOver, HandingOver};
-use crate::plan::Pace;
+use crate::plan::Poll;
 use crate::simulation::clock::{MINUTE, SECOND};
 use crate::simulation::leader::HANDOVER_TIMEOUT;
 use crate::simulation::schedule::Fault::{self, Rollout};
@@ -11,8 +11,8 @@ use crate::simulation::workloads::Behaviour::{Good, Hangs, NoImage};
 use crate::simulation::workloads::Options;
 use crate::simulation::world::World;
 
-fn pace(world: &World) -> Pace {
-    world.leader.as_ref().unwrap().pace
+fn poll(world: &World) -> Poll {
+    world.leader.as_ref().unwrap().deadlines.poll().unwrap().0
 }
 
 #[test]
@@ -20,14 +20,14 @@ fn the_runtime_is_polled_fast_only_while_a_race_is_near() {
     let mut world = only_master();
     world.inject(Rollout(Apiserver, NoImage));
     world.run_for(2 * MINUTE);
-    assert_eq!((world.state(Apiserver), pace(&world)), ("standingIn", Pace::Watchful));
+    assert_eq!((world.state(Apiserver), poll(&world)), ("standingIn", Poll::Change));
 
     world.inject(Rollout(Apiserver, Hangs));
     world.until_state(Apiserver, "handingOver");
     world.run_for(2 * SECOND);
-    assert_eq!(pace(&world), Pace::Near);
+    assert_eq!(poll(&world), Poll::PortRace);
     world.run_for(4 * SECOND);
-    assert_eq!((world.state(Apiserver), pace(&world)), ("handingOver", Pace::Watchful));
+    assert_eq!((world.state(Apiserver), poll(&world)), ("handingOver", Poll::Change));
 }
 
 #[test]
@@ -36,10 +36,10 @@ fn after_a_boot_the_race_is_near_as_soon_as_the_api_answers() {
     world.inject(Fault::PowerCut);
     world.until_state(Apiserver, "standingIn");
     world.run_for(SECOND);
-    assert_eq!(pace(&world), Pace::Watchful);
+    assert_eq!(poll(&world), Poll::Change);
     world.run_until(MINUTE, "the API's return", World::api_answers);
     world.run_for(100);
-    assert_eq!(pace(&world), Pace::Near);
+    assert_eq!(poll(&world), Poll::PortRace);
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn a_runtime_that_does_not_answer_is_soon_asked_again() {
     let mut world = only_master();
     world.inject(Fault::RuntimeOutage(MINUTE));
     world.run_for(10 * SECOND);
-    assert_eq!(pace(&world), Pace::Watchful);
+    assert_eq!(poll(&world), Poll::Change);
 }
 
 #[test]

@@ -1,0 +1,167 @@
+//! Whether one pod serves. The daemon, `status` and `pivot` all ask here.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use super::deadline::{Clock, Deadline};
+use crate::model::{
+    Container, ContainerKind, ContainerState, Exit, ProbeTarget, RuntimePod, Shape,
+};
+
+/// With no probe to ask, a container that has run this long serves. A bad flag ends one sooner.
+const STEADY: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Health {
+    /// Not all of its containers run.
+    Down,
+    /// A probe fails.
+    Failing,
+    /// They run, and no more is known.
+    Running,
+    Serving,
+}
+
+/// A pod as it should be, and as the runtime has it.
+pub(crate) struct PodHealth<'a> {
+    pub(super) pod: Option<&'a RuntimePod>,
+    pub(super) shape: Rc<Shape>,
+    pub(crate) health: Health,
+    /// `None` while it is down.
+    pub(super) run: Option<Run>,
+    /// A container that has crashed since the last look.
+    pub(super) crashed: Option<(&'a Container, Exit)>,
+}
+
+/// A stretch of time in which the same long-running containers have all run.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Run {
+    containers: Vec<String>,
+    since: Instant,
+}
+
+/// What earlier looks at the runtime have shown of some pods.
+#[derive(Default)]
+pub(crate) struct History {
+    /// By pod UID.
+    runs: BTreeMap<String, Run>,
+    /// The containers whose exit is no news: it has been seen, or we caused it. `None` before the
+    /// first look.
+    known_exits: Option<BTreeSet<String>>,
+}
+
+impl History {
+    /// `probes` has the last result of each of [`PodHealth::probes`].
+    pub(crate) fn assess<'a>(
+        &mut self,
+        pod: Option<&'a RuntimePod>,
+        shape: Rc<Shape>,
+        probes: &BTreeMap<String, bool>,
+        clock: &Clock,
+    ) -> PodHealth<'a> {
+        let crashed = pod.and_then(|pod| self.new_crash(pod));
+        let run = pod.and_then(|pod| self.follow_run(pod, &shape, clock));
+        let health = run.as_ref().map_or(Health::Down, |run| run.health(&shape, probes, clock));
+        PodHealth { pod, shape, health, run, crashed }
+    }
+
+    fn new_crash<'a>(&self, pod: &'a RuntimePod) -> Option<(&'a Container, Exit)> {
+        // After a reboot every container of a dead sandbox looks as if it had crashed.
+        let known = self.known_exits.as_ref().filter(|_| pod.ready)?;
+        let mut news = pod.containers.iter().filter(|c| !known.contains(&c.id));
+        news.find_map(|c| Some((c, c.exit().filter(|exit| exit.is_crash())?)))
+    }
+
+    fn follow_run(&mut self, pod: &RuntimePod, shape: &Shape, clock: &Clock) -> Option<Run> {
+        let earlier = self.runs.remove(&pod.uid);
+        let running = |name: &str| Some(pod.running().find(|c| c.name == name)?.id.clone());
+        let containers: Option<Vec<_>> = shape.long_running().map(|c| running(&c.name)).collect();
+        let containers = containers.filter(|_| pod.is_alive())?;
+        let earlier = earlier.filter(|run| run.containers == containers);
+        let run = earlier.unwrap_or(Run { containers, since: clock.now.instant });
+        self.runs.insert(pod.uid.clone(), run.clone());
+        Some(run)
+    }
+
+    /// Ends a look: forgets all other pods, and takes the exits of these as seen.
+    pub(super) fn keep(&mut self, pods: &[&RuntimePod]) {
+        self.runs.retain(|uid, _| pods.iter().any(|pod| pod.uid == *uid));
+        let earlier = self.known_exits.take().unwrap_or_default();
+        let containers = pods.iter().flat_map(|pod| &pod.containers);
+        let known = containers.filter(|c| c.exit().is_some() || earlier.contains(&c.id));
+        self.known_exits = Some(known.map(|c| c.id.clone()).collect());
+    }
+
+    /// A container that we stop has not crashed, whatever its code. Returns whether this is the
+    /// first time that it is stopped.
+    pub(super) fn expect_exit(&mut self, container: &Container) -> bool {
+        self.known_exits.get_or_insert_default().insert(container.id.clone())
+    }
+}
+
+impl Run {
+    fn health(&self, shape: &Shape, probes: &BTreeMap<String, bool>, clock: &Clock) -> Health {
+        let each = shape.long_running().zip(&self.containers).map(|(wanted, container)| {
+            match (&wanted.probe, probes.get(container)) {
+                (Some(_), Some(false)) => Health::Failing,
+                (Some(_), Some(true)) => Health::Serving,
+                (None, _) if clock.has_passed(Deadline::Steady, self.since, STEADY) => {
+                    Health::Serving
+                }
+                _ => Health::Running,
+            }
+        });
+        each.min().unwrap_or(Health::Running)
+    }
+}
+
+impl PodHealth<'_> {
+    pub(super) fn runs(&self) -> bool {
+        self.health != Health::Down
+    }
+
+    pub(super) fn serves(&self) -> bool {
+        self.health == Health::Serving
+    }
+
+    pub(super) fn has_run_for(&self, duration: Duration, clock: &Clock) -> bool {
+        clock.has_passed(Deadline::Steady, self.run.as_ref().map(|run| run.since), duration)
+    }
+
+    /// Whether it has outlasted a crash at its start, whatever its probes say.
+    pub(crate) fn is_steady(&self, clock: &Clock) -> bool {
+        self.has_run_for(STEADY, clock)
+    }
+
+    /// On the host's network, a probe may be answered by another copy that has the port.
+    pub(super) fn can_be_answered_for(&self) -> bool {
+        self.shape.host_network && self.shape.has_probe()
+    }
+
+    pub(super) fn has_sandbox(&self) -> bool {
+        self.pod.is_some_and(|pod| pod.ready)
+    }
+
+    pub(super) fn containers(&self) -> impl Iterator<Item = &Container> {
+        self.pod.iter().flat_map(|pod| &pod.containers)
+    }
+
+    /// The state of each container of this kind, or `None` for one that is not there yet.
+    pub(super) fn states(
+        &self,
+        kind: ContainerKind,
+    ) -> impl Iterator<Item = Option<ContainerState>> {
+        let state = |name: &str| Some(self.pod?.container(name)?.state);
+        self.shape.of_kind(kind).map(move |container| state(&container.name))
+    }
+
+    /// The probes that would tell whether it serves, by container ID.
+    pub(crate) fn probes(&self) -> impl Iterator<Item = (String, ProbeTarget)> {
+        let containers = self.run.iter().flat_map(|run| &run.containers);
+        self.shape.long_running().zip(containers).filter_map(|(wanted, container)| {
+            let sandbox = self.pod.filter(|_| !self.shape.host_network).map(|p| p.sandbox.clone());
+            Some((container.clone(), ProbeTarget { probe: wanted.probe.clone()?, sandbox }))
+        })
+    }
+}

@@ -1,0 +1,87 @@
+//! Runs the present state's timers and records verdicts on revisions. It changes no state.
+
+use super::active::CheckpointNews;
+use super::blame::{self, Crash};
+use super::deadline::{Poll, Timer};
+use super::memory::Memory;
+use super::port::ParentNews;
+use super::state::TimedState;
+use super::trial::Trials;
+use super::workload::Workload;
+use super::works::Works;
+use super::{departure, experiment};
+use crate::model::ParentPhase;
+
+/// What this look has shown that the next would not show again.
+#[derive(Default)]
+pub(super) struct News {
+    pub(super) parent: Option<ParentNews>,
+    pub(super) checkpoint: Option<CheckpointNews>,
+    /// A fresh list, after the grace period, still has no parent.
+    pub(super) is_confirmed_gone: bool,
+}
+
+pub(super) fn watch(workload: &mut Workload<'_>, memory: &mut Memory) -> News {
+    let (copies, clock) = (workload.copies, workload.node.clock);
+    memory.trials.run(workload);
+    memory.experiment.watch(workload);
+    let Memory { state, trials, recovery, race, experiment, .. } = memory;
+    let mut news = News::default();
+    let is_quiet = matches!(state, TimedState::Standby { .. } | TimedState::Reserve);
+    match state {
+        TimedState::Standby { vacant, unready } => {
+            let running = copies.running_parent();
+            vacant.run_while(running.is_none() && !workload.record.revisions.is_empty(), clock.now);
+            if vacant.since().is_some() {
+                clock.poll(Poll::Change);
+            }
+            news.parent = judge_in_standby(workload, trials, unready);
+            if running.is_some_and(|p| p.known.phase == ParentPhase::Live && p.copy.serves()) {
+                memory.end_recovery();
+                workload.record.failed_experiments = 0;
+            }
+        }
+        TimedState::StandingIn(active) => {
+            news.checkpoint = active.judge(workload, recovery);
+            news.parent = race.watch(workload, recovery.suspect);
+            race.await_start(workload);
+        }
+        TimedState::HandingOver { unready, .. } => {
+            let serves = copies.parent().is_some_and(|parent| parent.copy.serves());
+            let timed_out = blame::time_out(workload, unready, !serves).map(ParentNews::TimedOut);
+            news.parent = race.watch(workload, recovery.suspect).or(timed_out);
+        }
+        TimedState::FellBack { active, .. } => news.checkpoint = active.judge(workload, recovery),
+        TimedState::Retiring { stopped } => {
+            let is_missed =
+                experiment::is_under_way(workload) && experiment.job.works != Works::Elsewhere;
+            stopped.run_while(workload.is_stopped() && !is_missed, clock.now);
+            news.is_confirmed_gone = departure::is_confirmed(workload, *stopped);
+        }
+        TimedState::Pinned(_) | TimedState::Reserve => {}
+    }
+    if !is_quiet {
+        clock.poll(Poll::Change);
+    }
+    news
+}
+
+/// Only a parent on trial is judged, and only while no other parent runs. The rest is left to the
+/// kubelet.
+fn judge_in_standby(
+    workload: &Workload<'_>,
+    trials: &Trials,
+    unready: &mut Timer,
+) -> Option<ParentNews> {
+    let copies = workload.copies;
+    let judged = copies.parent().filter(|parent| {
+        let has_cover = copies.live_parents().any(|p| p.uid != parent.uid && p.copy.runs());
+        !has_cover && trials.is_on_trial(workload, parent)
+    });
+    let timed_out = blame::time_out(workload, unready, judged.is_some_and(|p| !p.copy.serves()));
+    let copy = &judged?.copy;
+    match blame::crash(workload, copy) {
+        Some(Crash::Own(why)) => Some(ParentNews::Failed(why)),
+        _ => timed_out.filter(|_| copy.runs()).map(ParentNews::TimedOut),
+    }
+}
