@@ -34,15 +34,15 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
-    let (store, errand) = (args.order.store()?, args.order.errand());
+    let (store, node) = (args.order.store()?, args.order.local_node());
     let (id, record) = rescue::find(&store, &args.workload)?;
     ensure!(!record.own, "{id} is the checkpointer itself; delete its workload, or use `purge`");
     let check = || {
         task::block_on(async {
-            rescue::check_has_no_parent(&errand, &id, &record).await?;
+            rescue::check_has_no_parent(&node, &id, &record).await?;
             let may_go = args.force
                 || !record.role.is_essential()
-                || errand.works_elsewhere(&id, args.kubeconfig.clone()).await?;
+                || node.works_elsewhere(&id, args.kubeconfig.clone()).await?;
             ensure!(
                 may_go,
                 "{id} is essential, and is not seen to work elsewhere, so no pod could be replaced \
@@ -59,7 +59,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
         check()?;
     }
 
-    let still_running = task::block_on(rescue::forget(&errand, &id))?;
+    let still_running = task::block_on(rescue::forget(&node, &id))?;
     say!("Erased the checkpoint of {id}, with its Secrets.");
     if let Some(why) = still_running {
         eprintln!("warning: its containers may run until the kubelet stops them: {why}");

@@ -8,7 +8,7 @@ macro_rules! say {
     }};
 }
 
-pub(crate) mod adoption;
+mod adoption;
 mod completions;
 mod daemon;
 mod export;

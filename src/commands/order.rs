@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 
 use super::node::{NodeArgs, positive_duration};
 use crate::commands::rescue;
-use crate::daemon::{Errand, LockFiles};
+use crate::commands::rescue::LocalNode;
+use crate::daemon::LockFiles;
 use crate::store::Store;
 
 #[derive(clap::Args)]
@@ -24,8 +25,8 @@ impl OrderArgs {
         rescue::open(self.node.layout())
     }
 
-    pub(super) fn errand(&self) -> Errand {
-        Errand {
+    pub(super) fn local_node(&self) -> LocalNode {
+        LocalNode {
             layout: self.node.layout(),
             lock_file: self.node.lock_file.clone(),
             runtime: self.node.runtime(),

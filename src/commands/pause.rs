@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 
 use super::order::OrderArgs;
 use crate::commands::rescue;
-use crate::daemon::NodeView;
+use crate::commands::rescue::NodeView;
 use crate::model::{Origin, Pause, Reason, Record};
 use crate::observe::task;
 
@@ -35,13 +35,13 @@ pub(crate) fn pause(args: &PauseArgs) -> Result<ExitCode> {
     store.amend_orders(|orders| orders.pause = Some(pause))?;
     say!("Paused, over reboots too: nothing is activated or judged until `resume`.");
 
-    let errand = args.order.errand();
+    let node = args.order.local_node();
     let awaited = |view: &NodeView| {
         let is_news = view.running.is_ok() && others(view).any(|r| r.status.error.is_none());
         let unheard = is_news.then(|| "whoever holds the lock has not followed it".to_owned());
         unheard.or_else(|| args.stop.then(|| unstopped(view))?)
     };
-    let view = task::block_on(errand.run(|id| !rescue::is_own(&store, id), awaited))?;
+    let view = task::block_on(node.await_order(|id| !rescue::is_own(&store, id), awaited))?;
     if !args.stop {
         say!("Checkpoints left active: {}.", rescue::list(rescue::standing_in(&view.store)));
         return Ok(ExitCode::SUCCESS);
@@ -89,7 +89,7 @@ pub(crate) fn resume(ResumeArgs { order }: &ResumeArgs) -> Result<ExitCode> {
         let is_news = view.running.is_ok() && errors.any(|error| error.is(Reason::Paused));
         is_news.then(|| "the daemon has not followed it".to_owned())
     };
-    task::block_on(order.errand().run(|_| false, awaited))?;
+    task::block_on(order.local_node().await_order(|_| false, awaited))?;
     say!("Resumed.");
     Ok(ExitCode::SUCCESS)
 }

@@ -43,7 +43,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     }
 
     let had_daemon = args.order.has_daemon()?;
-    let still_running = task::block_on(rescue::purge(&args.order.errand(), args.force))?;
+    let still_running = task::block_on(rescue::purge(&args.order.local_node(), args.force))?;
     say!("Erased every checkpoint, with its Secrets.");
     if let Some(why) = still_running {
         eprintln!("warning: their containers may run until the kubelet stops them: {why}");

@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::order::OrderArgs;
 use crate::commands::rescue;
-use crate::daemon::NodeView;
+use crate::commands::rescue::NodeView;
 use crate::model::{Pause, Record, RevisionId, ServedBy, State, WorkloadId};
 use crate::observe::{cri, task};
 use crate::store::Store;
@@ -59,8 +59,8 @@ async fn pin(args: &Args, mut store: Store, id: &WorkloadId, record: &Record) ->
     store.amend_orders(|orders| drop(orders.pins.insert(id.clone(), revision.clone())))?;
     say!("Pinned {id} to revision {revision}.");
 
-    let errand = args.order.errand();
-    let view = errand.run(|other| other == id, |view| awaited(view, id, &revision)).await?;
+    let node = args.order.local_node();
+    let view = node.await_order(|other| other == id, |view| awaited(view, id, &revision)).await?;
     match &view.running {
         Err(why) if !view.has_daemon => {
             say!("Its manifest is in place. Whether it runs is not known: {why}");
@@ -142,7 +142,7 @@ async fn release(order: &OrderArgs, mut store: Store, only: Option<WorkloadId>) 
             let is_pinned = records.any(|record| matches!(record.state, State::Pinned { .. }));
             is_pinned.then(|| "the daemon has not followed it".to_owned())
         };
-        order.errand().run(|_| false, awaited).await?;
+        order.local_node().await_order(|_| false, awaited).await?;
         say!("The checkpoint steps aside when a parent starts.");
     } else {
         say!("No daemon runs, so the checkpoint stays active until one does.");

@@ -5,9 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
+use anyhow::Context;
 use tokio::sync::Notify;
 
 use crate::model::{Hold, Images, Origin, RuntimePod};
+use crate::observe::FaultLog;
 use crate::observe::cri::Client;
 use crate::observe::task::{self, Task};
 use crate::store::Store;
@@ -19,13 +21,12 @@ pub(super) struct Holder {
     wake: Rc<Notify>,
     /// By image ID. One image that cannot be held keeps no other waiting.
     tasks: BTreeMap<String, Task>,
-    /// So that a fault that persists is logged once.
-    failing: Rc<RefCell<BTreeSet<String>>>,
+    faults: Rc<RefCell<FaultLog>>,
 }
 
 impl Holder {
     pub(super) fn new(client: Client, wake: Rc<Notify>) -> Self {
-        Self { client, wake, tasks: BTreeMap::new(), failing: Rc::default() }
+        Self { client, wake, tasks: BTreeMap::new(), faults: Rc::default() }
     }
 
     pub(super) fn keep(
@@ -41,8 +42,7 @@ impl Holder {
         let Some(pod) = static_copy(store, running).filter(|_| self.tasks.len() == busy) else {
             return;
         };
-        let stored = || store.on_disk().revisions.values().flat_map(BTreeMap::values);
-        let names = || stored().flat_map(|r| r.shape.images()).chain(images.sandbox.as_deref());
+        let names = || store.on_disk().images().chain(images.sandbox.as_deref());
         let wanted: BTreeSet<_> = names().filter_map(|name| images.ids.get(name)).collect();
         let ours = || holds.iter().filter(|hold| hold.pod_uid == pod.uid);
 
@@ -54,7 +54,8 @@ impl Holder {
             self.start(id, async move { client.hold(&image, &pod, &binary).await });
         }
         // Unknown is not absent: a damaged revision, or an unanswered question, releases nothing.
-        let is_all_known = stored().all(|revision| revision.whole)
+        let mut stored = store.on_disk().revisions.values().flat_map(BTreeMap::values);
+        let is_all_known = stored.all(|revision| revision.whole)
             && names().all(|name| images.present.contains_key(name));
         for hold in ours().filter(|hold| is_all_known && !wanted.contains(&hold.image_id)) {
             let (client, released) = (self.client.clone(), hold.clone());
@@ -63,15 +64,13 @@ impl Holder {
     }
 
     fn start(&mut self, id: &str, change: impl Future<Output = anyhow::Result<()>> + 'static) {
-        let (id, failing, wake) = (id.to_owned(), self.failing.clone(), self.wake.clone());
+        let (id, faults, wake) = (id.to_owned(), self.faults.clone(), self.wake.clone());
         self.tasks.entry(id.clone()).or_insert_with(|| {
             task::spawn(async move {
-                let Err(error) = change.await else {
-                    failing.borrow_mut().remove(&id);
+                let changed =
+                    change.await.with_context(|| format!("cannot hold or release the image {id}"));
+                if faults.borrow_mut().check(&id, changed).is_some() {
                     return wake.notify_one();
-                };
-                if failing.borrow_mut().insert(id.clone()) {
-                    tracing::warn!("cannot hold or release the image {id}: {error:#}");
                 }
                 tokio::time::sleep(RETRY_AFTER).await;
             })

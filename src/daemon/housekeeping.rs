@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Context;
 
-use super::Config;
 use crate::model::{KubeletLimits, Reach, Records};
+use crate::observe::FaultLog;
 use crate::observe::api::{Api, Pods};
 use crate::plan;
 use crate::plan::Identity;
@@ -16,18 +16,17 @@ const VERIFY_DAMAGED_EVERY: Duration = Duration::from_secs(10);
 /// Comparing two copies of the binary can wait until a boot is over.
 const BINARY_CHECK_DELAY: Duration = Duration::from_secs(10);
 
-pub(super) struct Housekeeping {
+pub(crate) struct Housekeeping {
     /// The store is known to be this cluster's.
     is_ours: bool,
     verified: Instant,
     verified_damaged: Instant,
     binary_due: Option<Instant>,
-    /// The last error, so that one that persists is logged once.
-    complaint: Option<String>,
+    log: FaultLog,
 }
 
 impl Housekeeping {
-    pub(super) fn new(store: &Store) -> Self {
+    pub(crate) fn new(store: &Store) -> Self {
         // `kubeadm reset` empties the manifest folder, so our own manifest shows that there was none.
         let is_own = |id| store.records().get(id).is_some_and(|record| record.own);
         let delay = if store.has_binary() { BINARY_CHECK_DELAY } else { Duration::ZERO };
@@ -36,18 +35,18 @@ impl Housekeeping {
             verified: Instant::now(),
             verified_damaged: Instant::now(),
             binary_due: Some(Instant::now() + delay),
-            complaint: None,
+            log: FaultLog::default(),
         }
     }
 
     /// Returns whether the store may be acted on. Another cluster's is set aside first.
-    pub(super) fn claim(&mut self, store: &mut Store, records: &mut Records, api: &Api) -> bool {
+    pub(crate) fn claim(&mut self, store: &mut Store, records: &mut Records, api: &Api) -> bool {
         if self.is_ours {
             return true;
         }
         let cluster = api.cluster();
         if store.header().cluster.differs_from(&cluster) {
-            let Some(aside) = self.attempt(store.set_aside()) else { return false };
+            let Some(aside) = self.log.check("set aside", store.set_aside()) else { return false };
             records.clear();
             tracing::warn!("the store was another cluster's: it is now in {}", aside.display());
         }
@@ -55,13 +54,13 @@ impl Housekeeping {
         api.reach() != Reach::Unknown
     }
 
-    pub(super) fn keep(
+    pub(crate) fn keep(
         &mut self,
         store: &mut Store,
         records: &Records,
         api: &Api,
         pods: Option<&Pods>,
-        config: &Config,
+        identity: &Identity,
     ) {
         let known = store.header();
         let seen = api.cluster();
@@ -83,13 +82,14 @@ impl Housekeeping {
             });
         }
         if header != *known && api.reach() == Reach::Answers {
-            self.attempt(store.write_header(header));
+            self.log.check("header", store.write_header(header));
         }
 
         let is_due = self.binary_due.is_some_and(|due| due <= Instant::now());
-        if is_due && (is_proven(&config.settings.identity, records) || !store.has_binary()) {
+        if is_due && (is_proven(identity, records) || !store.has_binary()) {
             let binary = std::fs::read("/proc/self/exe").context("cannot read our own binary");
-            let installed = self.attempt(binary.and_then(|bytes| store.install_binary(&bytes)));
+            let installed =
+                self.log.check("binary", binary.and_then(|bytes| store.install_binary(&bytes)));
             self.binary_due = installed.is_none().then(|| Instant::now() + BINARY_CHECK_DELAY);
         }
         if self.verified.elapsed() >= VERIFY_EVERY {
@@ -106,15 +106,6 @@ impl Housekeeping {
         for damage in store.take_damage() {
             tracing::warn!("{damage}");
         }
-    }
-
-    pub(super) fn attempt<T>(&mut self, outcome: Result<T>) -> Option<T> {
-        let complaint = outcome.as_ref().err().map(|error| format!("{error:#}"));
-        if let Some(new) = complaint.filter(|new| self.complaint.as_ref() != Some(new)) {
-            tracing::warn!("{new}");
-            self.complaint = Some(new);
-        }
-        outcome.ok()
     }
 }
 

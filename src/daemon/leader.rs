@@ -1,320 +1,235 @@
-//! The one loop: gather observations, call the plan, apply its actions.
+//! The one pass: [`Leader::decide`], then [`Leader::act`]. The daemon, a command that finds no daemon,
+//! and the simulation all make it.
 
-use std::collections::BTreeMap;
-use std::rc::Rc;
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use tokio::sync::Notify;
+use serde_json::Value;
 
-use super::Config;
-use super::holder::Holder;
-use super::housekeeping::Housekeeping;
+use super::admission::Admission;
+use super::host::{ApiView, Host, Relist, RuntimeQuery, Wants};
 use super::own_apiserver::OwnApiserver;
-use super::pods::Admission;
 use super::saver::{SaveContext, Saver};
 use super::writers::{Write, Writers};
-use crate::commands::adoption::Adoption;
-use crate::model::{
-    Action, Decision, Observed, Problem, Records, RuntimePod, State, WorkloadId, pod,
-};
-use crate::observe;
-use crate::observe::api::{Api, Pods};
-use crate::observe::cri::{ImageCache, Runtime};
-use crate::observe::task::{self, Task};
-use crate::observe::{Probes, cri};
-use crate::plan::{Deadlines, Planner};
-use crate::report::{Pass, Reporter};
-use crate::store::Store;
+use crate::model::{Action, Decision, Observed, Problem, Records, State, WorkloadId, pod};
+use crate::observe::FaultLog;
+use crate::observe::api::Pods;
+use crate::plan::{Deadlines, Plan, Planner, Settings, Timer};
+use crate::store::{Outcome, Store};
 
-const IMAGES_AT_REST: Duration = Duration::from_mins(1);
-const IMAGES_IN_DOUBT: Duration = Duration::from_secs(2);
+/// The static copy finishes a handover before it yields, unless that takes longer than this. After a
+/// boot it thus yields inside the apiserver's 10 s back-off, and not in the race that ends it.
+const LONGEST_DEFERRAL: Duration = Duration::from_secs(5);
 
-/// Exists only while this copy holds the lock.
-pub(crate) struct Leader<'a> {
-    config: &'a Config,
-    store: Store,
-    records: Records,
+/// Exists only while its maker holds the lock.
+pub(crate) struct Leader {
+    pub(crate) store: Store,
+    /// Ahead of the store's while a write fails.
+    pub(crate) records: Records,
+    /// Of the last plan.
+    pub(crate) deadlines: Deadlines,
+    /// Of the last plan's actions.
+    pub(crate) faults: BTreeMap<WorkloadId, Problem>,
+    /// The last plan had a list of this node's pods.
+    pub(crate) has_pod_list: bool,
     planner: Planner,
-    wake: Rc<Notify>,
-    api: Api,
-    client: cri::Client,
-    runtime: Runtime,
-    /// As of the last pass. `Err` says why the runtime did not answer.
-    running: Result<Vec<RuntimePod>, String>,
-    image_cache: ImageCache,
-    holder: Holder,
-    probes: Probes,
     admission: Admission,
     saver: Saver,
     own_apiserver: OwnApiserver,
     writers: Writers,
-    housekeeping: Housekeeping,
-    adoption: Adoption,
-    faults: BTreeMap<WorkloadId, Problem>,
-    /// By container ID.
-    stopping: BTreeMap<String, Task>,
-    deadlines: Deadlines,
+    log: FaultLog,
+    has_silent_watch: bool,
+    /// While another copy asks for the lock.
+    asked: Timer,
 }
 
-#[derive(PartialEq, Eq)]
-pub(crate) enum Progress {
-    Leading,
-    Uninstalled,
-}
-
-impl<'a> Leader<'a> {
-    pub(crate) fn start(config: &'a Config) -> Result<Self> {
-        let mut store = Store::open(config.layout.clone())?;
-        store.prepare(&config.node_name)?;
-        let (wake, client) = (Rc::new(Notify::new()), cri::Client::new(config.runtime.clone()));
-        let namespaces = config.namespaces.clone();
+impl Leader {
+    /// Pods may ask for a checkpoint in `namespaces`.
+    pub(crate) fn new(
+        store: Store,
+        settings: Settings,
+        namespaces: BTreeSet<String>,
+        writers: Writers,
+    ) -> Self {
         let mut records = store.records().clone();
         // Version 0.1.0 keeps the Node's UID in the header alone, which is about to be overwritten.
         for record in records.values_mut().filter(|record| record.node_uid.is_none()) {
             record.node_uid.clone_from(&store.header().cluster.node_uid);
         }
-        Ok(Self {
-            config,
+        Self {
+            store,
             records,
-            planner: Planner::new(config.settings.clone()),
-            api: Api::start(
-                config.kubeconfig.clone(),
-                &config.node_name,
-                namespaces.clone(),
-                wake.clone(),
-            ),
-            runtime: Runtime::new(client.clone()),
-            running: Ok(Vec::new()),
-            image_cache: ImageCache::default(),
-            holder: Holder::new(client.clone(), wake.clone()),
-            probes: Probes::new(client.clone(), wake.clone()),
+            deadlines: Deadlines::default(),
+            faults: BTreeMap::new(),
+            has_pod_list: false,
+            planner: Planner::new(settings),
             admission: Admission::new(namespaces),
             saver: Saver::default(),
             own_apiserver: OwnApiserver::default(),
-            writers: Writers::new(config.layout.clone(), wake.clone()),
-            housekeeping: Housekeeping::new(&store),
-            adoption: Adoption::new(&store),
-            faults: BTreeMap::new(),
-            stopping: BTreeMap::new(),
-            deadlines: Deadlines::default(),
-            store,
-            wake,
-            client,
-        })
+            writers,
+            log: FaultLog::default(),
+            has_silent_watch: false,
+            asked: Timer::default(),
+        }
     }
 
-    pub(crate) async fn pass(&mut self, reporter: &mut Reporter) -> Progress {
-        let refreshed = self.store.refresh();
-        self.housekeeping.attempt(refreshed);
-        if !self.housekeeping.claim(&mut self.store, &mut self.records, &self.api) {
-            return Progress::Leading;
-        }
-        let pods = self.api.pods();
-        self.housekeeping.keep(
-            &mut self.store,
-            &self.records,
-            &self.api,
-            pods.as_ref(),
-            self.config,
-        );
-        self.adoption.import(&mut self.store, &mut self.records, self.api.reach(), pods.as_ref());
-        let mut decisions = Vec::new();
-        self.save(pods.as_ref(), &mut decisions);
-        self.observe_runtime(pods.as_ref()).await;
-        if let (Some(pods), Ok(running)) = (&pods, &self.running)
-            && self.admission.finds_unlisted(pods, running)
-        {
-            self.api.relist_all();
-        }
+    /// Saves what is new, looks at the node, and plans.
+    pub(crate) async fn decide(&mut self, host: &mut impl Host) -> Plan {
+        self.log.check("refresh", self.store.refresh());
+        let api = host.api();
+        let mut decisions = self.save(host, &api);
+        host.ask_runtime(self.runtime_query(api.pods.as_ref())).await;
 
         // The API may have gone away while the runtime was answering.
-        let list = pods.filter(|_| self.api.pods().is_some());
-        let list = list.map(|pods| self.admission.for_plan(&pods, &self.saver));
-        let (probes, node) = (self.probes.results(), self.api.node());
+        let (saved, api) = (api.pods, host.api());
+        let (pods, runtime) = (saved.filter(|_| api.pods.is_some()), host.runtime());
+        let seen = pods.as_ref().zip(runtime.pods.ok());
+        self.has_silent_watch =
+            seen.is_some_and(|(pods, run)| self.admission.finds_unlisted(pods, run));
+        let list = pods.map(|pods| self.admission.for_plan(&pods, &self.saver, host.now()));
+        self.has_pod_list = list.is_some();
         let observed = Observed {
             disk: self.store.on_disk(),
-            runtime: self.running.as_deref().ok(),
-            images: &self.image_cache.images.present,
-            probes: &probes,
-            address: observe::address::current(self.store.header().address),
-            api: self.api.reach(),
+            runtime: runtime.pods.ok(),
+            images: &runtime.images.present,
+            probes: &runtime.probes,
+            address: runtime.address,
+            api: api.reach,
             pods: list.as_ref(),
-            node: node.as_ref(),
-            evidence: &self.api.evidence(),
+            node: api.node.as_ref(),
+            evidence: &api.evidence,
             faults: &self.faults,
         };
-        let now = super::now();
-        let plan = self.planner.plan(&mut self.records, observed, now);
+        let mut plan = self.planner.plan(&mut self.records, observed, host.now());
+        decisions.append(&mut plan.decisions);
+        Plan { decisions, ..plan }
+    }
 
-        if plan.actions.iter().any(|(_, action)| *action == Action::Uninstall) {
-            reporter.leave_node().await;
-        }
+    /// Leaves all other workloads as they are on disk.
+    pub(crate) fn limit(&mut self, plan: &mut Plan, to: impl Fn(&WorkloadId) -> bool) {
+        plan.actions.retain(|(id, _)| to(id));
+        self.records.retain(|id, _| to(id));
+        let others = self.store.records().iter().filter(|(id, _)| !to(id));
+        self.records.extend(others.map(|(id, record)| (id.clone(), record.clone())));
+    }
+
+    /// Returns the decisions that have come true, and whether the checkpointer has uninstalled.
+    pub(crate) async fn act(&mut self, plan: Plan, host: &mut impl Host) -> (Vec<Decision>, bool) {
         for (id, action) in &plan.actions {
             if matches!(action, Action::Erase | Action::Uninstall) {
                 self.writers.cancel(id);
             }
         }
         let mut outcome = self.store.apply(&plan.actions, &mut self.records);
-        self.stop(std::mem::take(&mut outcome.stops)).await;
+        host.stop(&outcome.stops).await;
         for (pod, name) in &outcome.exits {
-            if let Err(error) = self.client.remove_exited(pod, name).await {
-                tracing::warn!("cannot remove the exited containers of pod {pod}: {error:#}");
-            }
+            host.remove_exited(pod, name).await;
         }
         self.store.write_records(&self.records, &mut outcome);
         self.remove_unlisted();
-        self.probes.keep(plan.probes, self.store.header().address);
-        self.api.want_evidence(&plan.evidence, |id| self.store.read_best_draft(id));
-        self.api.want_cluster_age(plan.asks_cluster_age);
-        let running = self.running.as_deref().unwrap_or_default();
-        self.adoption.finish(&self.store, &self.records, running);
-        // At boot and in a handover the runtime has more urgent work.
-        if !plan.deadlines.awaits_port_race() && list.is_some() {
-            self.holder.keep(&self.store, running, &self.image_cache.images, &self.runtime.holds);
-        }
-        self.deadlines = plan.deadlines;
-        self.api.set_doubt(!self.deadlines.is_at_rest());
-        if plan.relist {
-            self.api.relist();
-        }
 
-        decisions.extend(plan.decisions.into_iter().filter(|d| d.holds(&self.records)));
-        reporter.report(&Pass {
-            decisions: &decisions,
-            faults: &outcome.faults,
-            has_uninstalled: outcome.uninstalled,
-            records: &self.records,
-            store: &self.store,
-            api: &self.api,
-            has_pod_list: list.is_some(),
-            runtime: self.running.as_deref().map_err(String::as_str),
-            images: &self.image_cache.images,
-            holds: &self.runtime.holds,
-        });
-        self.faults = outcome.faults;
-        if outcome.uninstalled { Progress::Uninstalled } else { Progress::Leading }
+        let relist = self.has_silent_watch.then_some(Relist::Everything);
+        let wants = Wants {
+            sources: self.saver.sources(),
+            tokens: self.saver.token_orders(),
+            probes: plan.probes,
+            evidence: plan.evidence,
+            cluster_age: plan.asks_cluster_age,
+            relist: relist.or(plan.relist.then_some(Relist::Pods)),
+            is_at_rest: plan.deadlines.is_at_rest(),
+        };
+        host.follow(wants, &self.store);
+        let Outcome { faults, uninstalled, .. } = outcome;
+        (self.faults, self.deadlines) = (faults, plan.deadlines);
+        let decisions = plan.decisions.into_iter().filter(|decision| decision.holds(&self.records));
+        (decisions.collect(), uninstalled)
     }
 
-    /// Waits until something changes, or the next pass is due.
-    pub(crate) async fn pause(&self) {
-        let now = std::time::Instant::now();
-        // However long a pass took, the runtime and the background tasks get a moment before the next.
-        let due = self.deadlines.earliest().map_or(now + Duration::from_millis(250), |(_, at)| {
-            at.max(now + Duration::from_millis(10))
-        });
-        let _woken = tokio::time::timeout_at(due.into(), self.wake.notified()).await;
+    /// When the next pass is due, if nothing changes. `None` for at once.
+    pub(crate) fn due(&self) -> Option<Instant> {
+        let is_busy = self.saver.has_more_to_do || self.writers.has_written();
+        self.deadlines.earliest().filter(|_| !is_busy).map(|(_, at)| at)
     }
 
     /// Timers do not pass to the next leader, and a race is lost in less time than that takes.
-    pub(super) fn is_mid_handover(&self) -> bool {
-        self.deadlines.awaits_port_race()
-            || self.records.values().any(|record| record.state == State::HandingOver)
+    pub(crate) fn should_yield(&mut self, is_asked: bool, host: &impl Host) -> bool {
+        let is_mid_handover = self.deadlines.awaits_port_race()
+            || self.records.values().any(|record| record.state == State::HandingOver);
+        let asked_for = self.asked.run_while(is_asked, host.now());
+        is_asked && (!is_mid_handover || asked_for >= LONGEST_DEFERRAL)
     }
 
-    fn save(&mut self, pods: Option<&Pods>, decisions: &mut Vec<Decision>) {
+    fn save(&mut self, host: &impl Host, api: &ApiView) -> Vec<Decision> {
         // An apiserver that is starting needs the CPU, and its etcd the disk.
-        self.writers.pause(|id| {
-            pods.is_none() && self.records.get(id).is_some_and(|record| !record.role.is_essential())
-        });
+        let can_wait = |id: &_| self.records.get(id).is_some_and(|r| !r.role.is_essential());
+        self.writers.pause(|id| api.pods.is_none() && can_wait(id), host.now());
         let finished = self.writers.take_finished();
+        let identity = &self.planner.settings().identity;
         let mut context = SaveContext {
-            api: &mut self.api,
+            host,
+            server: api.server.as_ref(),
             store: &mut self.store,
             writers: &mut self.writers,
             records: &mut self.records,
-            images: &self.image_cache.images.configs,
-            identity: &self.config.settings.identity,
+            identity,
             own_apiserver: &mut self.own_apiserver,
-            decisions,
+            decisions: Vec::new(),
         };
+        self.saver.has_more_to_do = false;
         for (id, (write, outcome)) in finished {
             match write {
                 Write::Save(save) => self.saver.finish(&id, outcome.map(|()| *save), &mut context),
                 Write::Removal(removal) => {
                     let removed = outcome.and_then(|()| context.store.finish_removal(removal));
-                    self.housekeeping.attempt(removed);
+                    self.log.check(&format!("finish removal from {id}"), removed);
                 }
             }
         }
-        let Some(pods) = pods else { return };
-        self.admission.recognise(&self.config.settings.identity, pods, context.records);
-        self.admission.warn(pods, context.decisions);
-        let mut parents = self.admission.parents(pods);
-        if self.planner.is_uninstalling() {
-            parents.retain(|_, parent| parent.summary.role.is_essential());
+        if let Some(pods) = &api.pods {
+            self.admission.recognise(identity, pods, context.records);
+            self.admission.warn(pods, &mut context.decisions);
+            let mut parents = self.admission.parents(pods);
+            if self.planner.is_uninstalling() {
+                parents.retain(|_, parent| parent.summary.role.is_essential());
+            }
+            self.saver.save(parents, &mut context);
         }
-        if self.saver.save(parents, &mut context) {
-            self.wake.notify_one();
-        }
+        context.decisions
     }
 
     fn remove_unlisted(&mut self) {
         for id in self.records.keys() {
-            if !self.writers.is_busy(id)
-                && let Some(Some(removal)) = self.housekeeping.attempt(self.store.begin_removal(id))
-            {
-                self.housekeeping.attempt(self.writers.start(id, Write::Removal(removal)));
+            if !self.writers.is_busy(id) {
+                let begun = self.store.begin_removal(id).and_then(|removal| {
+                    removal.map_or(Ok(()), |it| {
+                        self.writers.start(id, Write::Removal(it), &self.store)
+                    })
+                });
+                self.log.check(&format!("begin removal from {id}"), begun);
             }
         }
     }
 
-    async fn observe_runtime(&mut self, pods: Option<&Pods>) {
-        let listed = || pods.into_iter().flat_map(|list| &list.items);
-        let is_known = |uid: &str| {
-            self.records.values().any(|record| record.parents.contains_key(uid))
-                || listed()
-                    .any(|p| p.summary.uid == uid && self.records.contains_key(&p.summary.workload))
+    fn runtime_query<'a>(&'a self, list: Option<&'a Pods>) -> RuntimeQuery<'a> {
+        let parents = self.records.values().flat_map(|record| record.parents.keys());
+        let mut query = RuntimeQuery {
+            pods: parents.map(String::as_str).collect(),
+            images: self.store.on_disk().images().map(|image| (image, false)).collect(),
+            is_at_rest: self.deadlines.is_at_rest(),
+            address: self.store.header().address,
         };
-        let running = self.runtime.pods(is_known).await.map_err(|error| format!("{error:#}"));
-        if running.is_ok() && running != self.running {
-            // A container that comes or goes may be the API's.
-            self.api.look_now();
-        }
-        self.running = running;
-        if self.running.is_err() {
-            return;
-        }
-
-        let stored = self.store.on_disk().revisions.values().flat_map(BTreeMap::values);
-        let mut wanted: BTreeMap<&str, bool> =
-            stored.flat_map(|r| r.shape.images()).map(|i| (i, false)).collect();
-        for parent in listed()
-            .filter(|pod| self.records.contains_key(&pod.summary.workload) || pod.summary.opts_in)
+        let listed = list.iter().flat_map(|list| &list.items);
+        for parent in
+            listed.filter(|p| p.summary.opts_in || self.records.contains_key(&p.summary.workload))
         {
+            query.pods.insert(&parent.summary.uid);
             for image in parent.summary.shape.images() {
-                let runs_its_own = |c: &serde_json::Value| {
-                    c["image"] == image && pod::items(&c["command"]).len() == 0
-                };
-                *wanted.entry(image).or_default() |=
+                let runs_its_own =
+                    |c: &Value| c["image"] == image && pod::items(&c["command"]).len() == 0;
+                *query.images.entry(image).or_default() |=
                     pod::containers(&parent.json).any(runs_its_own);
             }
         }
-        let known_configs = self.image_cache.images.configs.len();
-        let max_age = if self.deadlines.is_at_rest() { IMAGES_AT_REST } else { IMAGES_IN_DOUBT };
-        self.image_cache.refresh(&self.client, wanted, max_age).await;
-        if self.image_cache.images.configs.len() > known_configs {
-            self.wake.notify_one();
-        }
-    }
-
-    async fn stop(&mut self, stops: Vec<(String, Duration)>) {
-        // A stop that failed is asked for again by the next plan.
-        self.stopping.retain(|_, task| !task.is_finished());
-        let already = self.stopping.len();
-        for (container, grace) in stops {
-            let (client, wake) = (self.client.clone(), self.wake.clone());
-            self.stopping.entry(container.clone()).or_insert_with(|| {
-                task::spawn(async move {
-                    if client.stop(&container, grace).await.is_ok() {
-                        wake.notify_one();
-                    }
-                })
-            });
-        }
-        if self.stopping.len() > already {
-            // There is one thread: let the requests leave before it blocks on the disk.
-            tokio::time::sleep(Duration::from_millis(2)).await;
-        }
+        query
     }
 }

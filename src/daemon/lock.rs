@@ -85,7 +85,7 @@ impl LockFiles {
         }
     }
 
-    pub(super) fn has_watched_leader(path: &Path) -> Result<bool> {
+    pub(crate) fn has_watched_leader(path: &Path) -> Result<bool> {
         Self::is_led(&path.with_added_extension(WATCHED))
     }
 
@@ -95,11 +95,11 @@ impl LockFiles {
     }
 
     /// For the static copy: whether another copy is asking to lead.
-    pub(super) fn is_requested(&self) -> bool {
+    pub(crate) fn is_requested(&self) -> bool {
         is_held(&self.request)
     }
 
-    pub(super) fn is_purge_announced(&self) -> bool {
+    pub(crate) fn is_purge_announced(&self) -> bool {
         is_held(&self.purge)
     }
 }

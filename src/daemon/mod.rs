@@ -1,163 +1,24 @@
-//! The daemon's life: wait for the lock, lead, and give way when asked.
+//! One pass: gather observations, call the plan, apply its actions. Also the lock, which says who
+//! may make one.
 
 mod address;
-mod errand;
+mod admission;
 mod holder;
+mod host;
 mod housekeeping;
 mod leader;
 mod lock;
+mod machine;
 mod own_apiserver;
-mod pods;
 mod saver;
-mod supervisor;
 mod tokens;
-mod unwatched;
 mod writers;
 
-use std::collections::BTreeSet;
-use std::net::SocketAddr;
-use std::path::PathBuf;
-use std::time::Duration;
-
-use anyhow::{Context, Result};
-use rustix::fs::Access;
-use tokio::signal::unix::{SignalKind, signal};
-
-pub(crate) use self::errand::{Errand, NodeView};
-pub(crate) use self::leader::{Leader, Progress};
+pub(crate) use self::host::Host;
+#[cfg(test)]
+pub(crate) use self::host::{ApiView, Relist, RuntimeQuery, RuntimeView, Wants};
+pub(crate) use self::housekeeping::Housekeeping;
+pub(crate) use self::leader::Leader;
 pub(crate) use self::lock::LockFiles;
-pub(crate) use self::supervisor::supervise;
-use crate::commands::adoption;
-use crate::observe::{cri, now};
-use crate::plan::{Identity, Settings, Timer};
-use crate::report::Reporter;
-use crate::store::watchdog::Watchdog;
-use crate::store::{Layout, Store};
-
-/// The static copy finishes a handover before it yields, unless that takes longer than this. After a
-/// boot it thus yields inside the apiserver's 10 s back-off, and not in the race that ends it.
-const LONGEST_DEFERRAL: Duration = Duration::from_secs(5);
-
-pub(crate) struct Config {
-    pub(crate) node_name: String,
-    pub(crate) kubeconfig: Option<PathBuf>,
-    pub(crate) namespaces: BTreeSet<String>,
-    pub(crate) layout: Layout,
-    pub(crate) lock_file: PathBuf,
-    pub(crate) runtime: cri::Endpoints,
-    pub(crate) listen: SocketAddr,
-    pub(crate) settings: Settings,
-}
-
-/// Runs until SIGTERM or SIGINT. Every write is atomic, so there is nothing to finish first.
-pub(crate) async fn run(config: &Config) -> Result<()> {
-    let stop = stop_signal()?;
-    // While it waits too: its request for the lock keeps the static copy from leading.
-    let _watchdog = Watchdog::start()?;
-    tokio::select! {
-        failure = serve(config) => failure,
-        () = stop => Ok(()),
-    }
-}
-
-fn stop_signal() -> Result<impl Future<Output = ()>> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
-}
-
-async fn serve(config: &Config) -> Result<()> {
-    let is_static_copy = matches!(config.settings.identity, Identity::StaticCopy(_));
-    let mut lock = LockFiles::open(&config.lock_file)?;
-    check_folders(&config.layout, is_static_copy)?;
-    // The static copy leaves the port to the DaemonSet's, whose readiness the kubelet asks for.
-    let mut reporter =
-        Reporter::start(&config.node_name, (!is_static_copy).then_some(config.listen));
-    if !is_static_copy {
-        wait_for_runtime(config, &mut reporter).await;
-    }
-    let mut may_be_purged = is_static_copy;
-    loop {
-        reporter.waiting();
-        lock = tokio::select! {
-            lock = lock.acquire(is_static_copy) => lock?,
-            never = adoption::dislodge(&config.layout, &config.settings.identity, &config.node_name) => never,
-            never = unwatched::stop_if_frozen(config) => never,
-        };
-        if may_be_purged && is_purged(&config.layout)? {
-            tracing::info!("purged: idle until this container restarts");
-            drop((lock, reporter));
-            return std::future::pending().await;
-        }
-        let progress = lead(config, &mut reporter, &lock, is_static_copy).await?;
-        may_be_purged = true;
-        lock = LockFiles::open(&config.lock_file)?;
-        if progress == Progress::Uninstalled {
-            tracing::info!("uninstalled: nothing is left on this node");
-            // Exiting could get this container restarted before the kubelet removes it.
-            return std::future::pending().await;
-        }
-    }
-}
-
-fn is_purged(layout: &Layout) -> Result<bool> {
-    // The first test spares a boot from reading the whole store once more.
-    Ok(!layout.binary().exists() && Store::open(layout.clone())?.is_absent())
-}
-
-/// Fails before the lock is asked for, so that a copy that cannot work never displaces one that does.
-fn check_folders(layout: &Layout, is_static_copy: bool) -> Result<()> {
-    let manifests = &layout.manifests;
-    let context = || format!("cannot use the manifest folder {}", manifests.display());
-    std::fs::read_dir(manifests).with_context(context)?;
-    // The static copy must outlast a disk that is read-only for a while: it is all there is at boot.
-    if !is_static_copy {
-        rustix::fs::access(manifests, Access::WRITE_OK)
-            .map_err(std::io::Error::from)
-            .with_context(context)?;
-    }
-    Store::open(layout.clone())?.check_usable()
-}
-
-async fn wait_for_runtime(config: &Config, reporter: &mut Reporter) {
-    let client = cri::Client::new(config.runtime.clone());
-    while let Err(error) = client.check().await {
-        reporter.runtime_fails(Some(&format!("{error:#}")));
-        tokio::time::sleep(Duration::from_millis(500)).await;
-    }
-    reporter.runtime_fails(None);
-}
-
-/// Returns after an uninstall, or when a command or another copy asks for the lock.
-async fn lead(
-    config: &Config,
-    reporter: &mut Reporter,
-    lock: &LockFiles,
-    is_static_copy: bool,
-) -> Result<Progress> {
-    let mut leader = Leader::start(config)?;
-    tracing::info!(version = env!("CARGO_PKG_VERSION"), node = config.node_name, "leading");
-    let mut asked = Timer::default();
-    loop {
-        if lock.is_purge_announced() {
-            tracing::info!("yielding to `purge` or `forget`");
-            reporter.leave_node().await;
-            return Ok(Progress::Leading);
-        }
-        if leader.pass(reporter).await == Progress::Uninstalled {
-            return Ok(Progress::Uninstalled);
-        }
-        let is_asked = is_static_copy && lock.is_requested();
-        let asked_for = asked.run_while(is_asked, now());
-        if is_asked && (!leader.is_mid_handover() || asked_for >= LONGEST_DEFERRAL) {
-            tracing::info!("yielding to the DaemonSet's copy");
-            return Ok(Progress::Leading);
-        }
-        leader.pause().await;
-    }
-}
+pub(crate) use self::machine::Machine;
+pub(crate) use self::writers::Writers;

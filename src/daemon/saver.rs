@@ -8,15 +8,16 @@ use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
 
 use super::address;
+use super::host::Host;
 use super::own_apiserver::OwnApiserver;
 use super::tokens::Tokens;
 use super::writers::{Write, Writers};
 use crate::convert::{Lookup, NoteKind, ObjectRef, Obstacle};
 use crate::model::{
-    Decision, DecisionKind, Draft, ImageConfig, ParentName, Problem, Reason, Records, RevisionId,
-    Role, Saved, WorkloadId, pod,
+    Decision, DecisionKind, Draft, Now, ParentName, Problem, Reason, Records, RevisionId, Role,
+    Saved, WorkloadId, pod,
 };
-use crate::observe::api::{Api, Fetched, Pod};
+use crate::observe::api::{Fetched, Pod, TokenOrder};
 use crate::plan::Identity;
 use crate::store::{self, Save, Store};
 use crate::{convert, observe};
@@ -30,18 +31,21 @@ const RETRY_AFTER: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub(super) struct Saver {
     attempts: BTreeMap<WorkloadId, Attempt>,
+    /// The next pass should not wait.
+    pub(super) has_more_to_do: bool,
 }
 
 /// What a save reads and writes.
-pub(super) struct SaveContext<'a> {
-    pub(super) api: &'a mut Api,
+pub(super) struct SaveContext<'a, H> {
+    pub(super) host: &'a H,
+    /// The one in the daemon's kubeconfig.
+    pub(super) server: Option<&'a (String, u16)>,
     pub(super) store: &'a mut Store,
     pub(super) writers: &'a mut Writers,
     pub(super) records: &'a mut Records,
-    pub(super) images: &'a BTreeMap<String, ImageConfig>,
     pub(super) identity: &'a Identity,
     pub(super) own_apiserver: &'a mut OwnApiserver,
-    pub(super) decisions: &'a mut Vec<Decision>,
+    pub(super) decisions: Vec<Decision>,
 }
 
 struct Attempt {
@@ -72,34 +76,36 @@ enum Stage {
 }
 
 impl Saver {
-    /// Returns whether there is more to do at once.
     pub(super) fn save(
         &mut self,
         parents: BTreeMap<WorkloadId, Rc<Pod>>,
-        context: &mut SaveContext<'_>,
-    ) -> bool {
+        context: &mut SaveContext<'_, impl Host>,
+    ) {
+        let began = context.host.now().instant;
         self.attempts.retain(|id, attempt| {
             parents.get(id).is_some_and(|parent| parent.summary.uid == attempt.parent.summary.uid)
         });
         for (id, parent) in parents {
-            let attempt = self.attempts.entry(id).or_insert_with(|| Attempt::new(&parent));
+            let attempt = self.attempts.entry(id).or_insert_with(|| Attempt::new(&parent, began));
             attempt.parent = parent;
         }
-        context
-            .api
-            .want_sources(self.attempts.values().flat_map(|a| &a.references).cloned().collect());
 
-        let began = Instant::now();
-        let has_news = self.attempts.values().any(|attempt| attempt.has_news);
+        let (host, has_news) = (context.host, self.attempts.values().any(|a| a.has_news));
+        let has_time = || host.now().instant - began < TIME_SLICE;
         let mut attempts: Vec<_> = self.attempts.values_mut().collect();
         attempts.sort_by_key(|attempt| attempt.last_advanced);
-        for attempt in attempts.into_iter().take_while(|_| began.elapsed() < TIME_SLICE) {
+        for attempt in attempts.into_iter().take_while(|_| has_time()) {
             attempt.advance(context);
         }
-        context
-            .api
-            .want_tokens(self.attempts.values().flat_map(|a| a.tokens.orders()).cloned().collect());
-        has_news || began.elapsed() >= TIME_SLICE
+        self.has_more_to_do = has_news || !has_time();
+    }
+
+    pub(super) fn sources(&self) -> BTreeSet<ObjectRef> {
+        self.attempts.values().flat_map(|attempt| &attempt.references).cloned().collect()
+    }
+
+    pub(super) fn token_orders(&self) -> BTreeSet<TokenOrder> {
+        self.attempts.values().flat_map(|attempt| attempt.tokens.orders()).cloned().collect()
     }
 
     /// A save counts even if its parent has gone meanwhile: it began while that was the newest.
@@ -107,27 +113,27 @@ impl Saver {
         &mut self,
         id: &WorkloadId,
         performed: Result<Save>,
-        context: &mut SaveContext<'_>,
+        context: &mut SaveContext<'_, impl Host>,
     ) {
         let saved = performed.and_then(|save| context.finish(id, save));
         if let Some(attempt) = self.attempts.get_mut(id)
             && matches!(attempt.stage, Stage::Writing { .. })
         {
-            attempt.conclude(saved, context.decisions);
+            attempt.conclude(saved, context);
             attempt.has_news = true;
         }
     }
 
-    pub(super) fn outcome(&self, id: &WorkloadId, uid: &str) -> Option<Saved> {
-        self.attempts.get(id).filter(|attempt| attempt.parent.summary.uid == uid)?.outcome()
+    pub(super) fn outcome(&self, id: &WorkloadId, uid: &str, now: Now) -> Option<Saved> {
+        self.attempts.get(id).filter(|attempt| attempt.parent.summary.uid == uid)?.outcome(now)
     }
 }
 
-impl SaveContext<'_> {
+impl<H> SaveContext<'_, H> {
     /// Where a parent's checkpoint is to find the API.
     fn server_for(&mut self, parent: &Pod) -> Option<(String, u16)> {
         let (pod, id) = (&parent.summary, &parent.summary.workload);
-        let (host, port) = self.api.server()?;
+        let (host, port) = self.server?.clone();
         let is_this_node = self
             .store
             .header()
@@ -154,7 +160,7 @@ impl SaveContext<'_> {
 }
 
 impl Attempt {
-    fn new(parent: &Rc<Pod>) -> Self {
+    fn new(parent: &Rc<Pod>, now: Instant) -> Self {
         Self {
             parent: parent.clone(),
             // A pod's volumes and variables cannot be edited.
@@ -163,27 +169,28 @@ impl Attempt {
             stage: Stage::New,
             has_news: false,
             last_advanced: None,
-            unsaved_since: Instant::now(),
+            unsaved_since: now,
             data_changed: None,
             tokens: Tokens::default(),
             reported: None,
         }
     }
 
-    fn advance(&mut self, context: &mut SaveContext<'_>) {
-        self.last_advanced = Some(Instant::now());
+    fn advance(&mut self, context: &mut SaveContext<'_, impl Host>) {
+        let now = context.host.now();
+        self.last_advanced = Some(now.instant);
         let is_free = !context.writers.is_busy(&self.parent.summary.workload);
         if is_free && !std::mem::take(&mut self.has_news) {
             self.convert_if_changed(context);
         }
         let draft =
             if let Stage::Converted { draft, .. } = &self.stage { Some(&**draft) } else { None };
-        let has_tokens = self.tokens.renew(&self.parent, draft, context.api, context.store);
+        let has_tokens = self.tokens.renew(&self.parent, draft, context.host, context.store);
         // A checkpoint without its token is better than none, and status says what it lacks.
-        if is_free && (has_tokens || self.unsaved_since.elapsed() >= PATIENCE) {
+        if is_free && (has_tokens || now.instant - self.unsaved_since >= PATIENCE) {
             self.write(context);
         }
-        let Some(Saved { fault, .. }) = self.outcome() else { return };
+        let Some(Saved { fault, .. }) = self.outcome(now) else { return };
         if let Some(new) = fault.as_ref().filter(|_| fault != self.reported) {
             let kind =
                 if new.is(Reason::Refused) { DecisionKind::Refused } else { DecisionKind::Warning };
@@ -192,10 +199,10 @@ impl Attempt {
         self.reported = fault;
     }
 
-    fn convert_if_changed(&mut self, context: &mut SaveContext<'_>) {
+    fn convert_if_changed(&mut self, context: &mut SaveContext<'_, impl Host>) {
         let (server, address) = (context.server_for(&self.parent), context.store.header().address);
         let fetched: BTreeMap<_, _> =
-            self.references.iter().map(|r| (r, context.api.source(r))).collect();
+            self.references.iter().map(|r| (r, context.host.source(r))).collect();
         let version =
             |json: &serde_json::Value| pod::text(&json["metadata"]["resourceVersion"]).to_owned();
         let versions = fetched.values().map(|fetched| match fetched {
@@ -203,8 +210,8 @@ impl Attempt {
             Fetched::Absent => "absent".to_owned(),
             Fetched::Unknown(why) => format!("unknown: {why:?}"),
         });
-        let images: Vec<_> =
-            self.parent.summary.shape.images().map(|i| context.images.get(i)).collect();
+        let configs = &context.host.runtime().images.configs;
+        let images: Vec<_> = self.parent.summary.shape.images().map(|i| configs.get(i)).collect();
         let rest = [version(&self.parent.json), format!("{server:?} {address:?} {images:?}")];
         let inputs: Vec<String> = versions.chain(rest).collect();
         if inputs == self.inputs && !self.must_be_redone(context) {
@@ -212,7 +219,7 @@ impl Attempt {
         }
         self.inputs = inputs;
         if matches!(self.stage, Stage::Saved(_)) {
-            self.unsaved_since = Instant::now();
+            self.unsaved_since = context.host.now().instant;
         }
 
         let sources =
@@ -224,7 +231,7 @@ impl Attempt {
             Some(Fetched::Unknown(_)) | None => Lookup::Unknown,
         };
         let api_server = server.as_ref().map(|(host, port)| (host.as_str(), *port));
-        let inputs = convert::Context { objects: &objects, images: context.images, api_server };
+        let inputs = convert::Context { objects: &objects, images: configs, api_server };
         // A pod has no status until the kubelet takes it up, and must convert the same before.
         let mut json = self.parent.json.clone();
         if let Some(reported) = self.parent.address.or(address) {
@@ -253,18 +260,18 @@ impl Attempt {
     }
 
     /// The revision has been damaged or erased, or its write has failed or been cancelled.
-    fn must_be_redone(&self, context: &SaveContext<'_>) -> bool {
+    fn must_be_redone(&self, context: &SaveContext<'_, impl Host>) -> bool {
         match &self.stage {
             Stage::Saved(revision) => {
                 !context.store.is_whole(&self.parent.summary.workload, revision)
             }
-            Stage::Unwritten { at, .. } => at.elapsed() >= RETRY_AFTER,
+            Stage::Unwritten { at, .. } => context.host.now().instant - *at >= RETRY_AFTER,
             Stage::Writing { .. } => true,
             Stage::New | Stage::Blocked(_) | Stage::Converted { .. } => false,
         }
     }
 
-    fn write(&mut self, context: &mut SaveContext<'_>) {
+    fn write(&mut self, context: &mut SaveContext<'_, impl Host>) {
         let draft = match std::mem::replace(&mut self.stage, Stage::New) {
             Stage::Converted { draft, warnings } => {
                 self.stage = Stage::Writing { warnings };
@@ -277,19 +284,24 @@ impl Attempt {
         if record.revisions.is_empty() {
             record.role = draft.snapshot.role;
         }
-        let saved = match context.store.begin_save(*draft, Timestamp::now()) {
+        let saved = match context.store.begin_save(*draft, context.host.now().wall) {
             Ok(save) if save.writes() => {
-                match context.writers.start(id, Write::Save(save.into())) {
+                match context.writers.start(id, Write::Save(save.into()), context.store) {
                     Ok(()) => return,
                     Err(error) => Err(error),
                 }
             }
             begun => begun.and_then(|save| context.finish(id, save)),
         };
-        self.conclude(saved, context.decisions);
+        self.conclude(saved, context);
     }
 
-    fn conclude(&mut self, saved: Result<(RevisionId, bool)>, decisions: &mut Vec<Decision>) {
+    fn conclude(
+        &mut self,
+        saved: Result<(RevisionId, bool)>,
+        context: &mut SaveContext<'_, impl Host>,
+    ) {
+        let (decisions, at) = (&mut context.decisions, context.host.now().instant);
         if let (Ok((revision, true)), Stage::Writing { warnings }) = (&saved, &self.stage) {
             let note = |kind, why: &str| decision(&self.parent, kind, why);
             decisions.push(note(DecisionKind::Saved, &format!("revision {revision} is on disk")));
@@ -297,12 +309,12 @@ impl Attempt {
         }
         self.stage = match saved {
             Ok((revision, _)) => Stage::Saved(revision),
-            Err(error) => Stage::Unwritten { fault: store::fault(&error), at: Instant::now() },
+            Err(error) => Stage::Unwritten { fault: store::fault(&error), at },
         };
     }
 
     /// `None` while it is too early to say.
-    fn outcome(&self) -> Option<Saved> {
+    fn outcome(&self, now: Now) -> Option<Saved> {
         let earlier_stays = |reason: Reason, why: &str| {
             Some(reason.because(format!(
                 "The parent is not saved, and any earlier revision stays. {why}."
@@ -315,7 +327,9 @@ impl Attempt {
             Stage::Blocked(Obstacle::Missing(why)) => {
                 (None, earlier_stays(Reason::ObjectMissing, why))
             }
-            Stage::Blocked(Obstacle::Waiting(why)) if self.unsaved_since.elapsed() >= PATIENCE => {
+            Stage::Blocked(Obstacle::Waiting(why))
+                if now.instant - self.unsaved_since >= PATIENCE =>
+            {
                 (None, earlier_stays(Reason::ObjectUnavailable, why))
             }
             Stage::New

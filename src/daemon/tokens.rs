@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
+use super::host::Host;
 use crate::model::pod::{items, text};
 use crate::model::{Claims, Draft, LiveContent, LiveFile, Problem, Reason, TokenSpec, pod};
-use crate::observe::api::{Api, Pod, TokenOrder};
+use crate::observe::api::{Pod, TokenOrder};
 use crate::store::{self, Store};
 
 /// A tenth of the shortest lifetime. It also bounds renewals when the node's clock is wrong.
@@ -37,16 +38,18 @@ impl Tokens {
         &mut self,
         parent: &Pod,
         draft: Option<&Draft>,
-        api: &Api,
+        host: &impl Host,
         store: &mut Store,
     ) -> bool {
-        let id = &parent.summary.workload;
-        if draft.is_some() || self.checked.is_none_or(|checked| checked.elapsed() >= CHECK_EVERY) {
-            self.checked = Some(Instant::now());
-            self.find_due(parent, draft, store);
+        let (id, now) = (&parent.summary.workload, host.now());
+        if draft.is_some()
+            || self.checked.is_none_or(|checked| now.instant - checked >= CHECK_EVERY)
+        {
+            self.checked = Some(now.instant);
+            self.find_due(parent, draft, store, now.wall);
         }
         self.due.retain(|folder, due| {
-            let stored = match api.token(&due.order) {
+            let stored = match host.token(&due.order) {
                 None => return true,
                 Some(Ok(token)) => store
                     .write_live(id, folder, &due.file, token.as_bytes())
@@ -64,7 +67,7 @@ impl Tokens {
         !needed.any(|folder| self.due.get(folder).is_some_and(|due| due.is_unusable))
     }
 
-    fn find_due(&mut self, parent: &Pod, draft: Option<&Draft>, store: &Store) {
+    fn find_due(&mut self, parent: &Pod, draft: Option<&Draft>, store: &Store, now: Timestamp) {
         let summary = &parent.summary;
         let mut files = store.live_files(&summary.workload);
         files.extend(draft.into_iter().flat_map(|draft| &draft.snapshot.live));
@@ -77,7 +80,6 @@ impl Tokens {
             let stored =
                 store.read_live(&summary.workload, folder).filter(|token| !token.is_empty());
             let claims = stored.as_deref().and_then(Claims::of);
-            let now = Timestamp::now();
             let is_unusable = stored.is_none()
                 || claims.as_ref().is_some_and(|claims| {
                     claims.expires <= now

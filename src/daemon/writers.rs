@@ -10,11 +10,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::sync::{Notify, oneshot};
 
-use crate::model::WorkloadId;
-use crate::observe;
+use crate::model::{Now, WorkloadId};
 use crate::observe::task::{self, Task};
 use crate::plan::Timer;
-use crate::store::{HostDisk, Layout, Removal, Save};
+use crate::store::{Disk, HostDisk, Removal, Save, Store};
 
 /// A write must end even if the API never returns.
 const LONGEST_PAUSE: Duration = Duration::from_secs(20);
@@ -24,12 +23,22 @@ pub(super) enum Write {
     Removal(Removal),
 }
 
+impl Write {
+    fn perform(&self, disk: &dyn Disk) -> Result<()> {
+        match self {
+            Self::Save(save) => save.perform(disk),
+            Self::Removal(removal) => removal.perform(disk),
+        }
+    }
+}
+
 pub(super) type Written = (Write, Result<()>);
 
-pub(super) struct Writers {
-    layout: Layout,
-    wake: Rc<Notify>,
+pub(crate) struct Writers {
+    /// Notified when a thread has written. With none, writes are made on the caller's thread.
+    wake: Option<Rc<Notify>>,
     running: BTreeMap<WorkloadId, Writer>,
+    finished: BTreeMap<WorkloadId, Written>,
 }
 
 struct Writer {
@@ -41,24 +50,35 @@ struct Writer {
 }
 
 impl Writers {
-    pub(super) fn new(layout: Layout, wake: Rc<Notify>) -> Self {
-        Self { layout, wake, running: BTreeMap::new() }
+    pub(crate) fn on_threads(wake: Rc<Notify>) -> Self {
+        Self { wake: Some(wake), ..Self::in_place() }
+    }
+
+    pub(crate) fn in_place() -> Self {
+        Self { wake: None, running: BTreeMap::new(), finished: BTreeMap::new() }
     }
 
     /// Until [`Self::take_finished`] has given its write.
     pub(super) fn is_busy(&self, id: &WorkloadId) -> bool {
-        self.running.contains_key(id)
+        self.running.contains_key(id) || self.finished.contains_key(id)
     }
 
-    pub(super) fn start(&mut self, id: &WorkloadId, write: Write) -> Result<()> {
-        let disk = Arc::new(HostDisk::new(&self.layout));
+    /// A failure does not count, or a failing disk would keep the loop spinning.
+    pub(super) fn has_written(&self) -> bool {
+        self.finished.values().any(|(_, outcome)| outcome.is_ok())
+    }
+
+    pub(super) fn start(&mut self, id: &WorkloadId, write: Write, store: &Store) -> Result<()> {
+        let Some(wake) = self.wake.clone() else {
+            let outcome = write.perform(store.disk());
+            self.finished.insert(id.clone(), (write, outcome));
+            return Ok(());
+        };
+        let disk = Arc::new(HostDisk::new(store.layout()));
         let ((sender, written), (succeeds, success)) = (oneshot::channel(), oneshot::channel());
-        let (its_disk, wake) = (disk.clone(), self.wake.clone());
+        let its_disk = disk.clone();
         let thread = std::thread::Builder::new().spawn(move || {
-            let outcome = match &write {
-                Write::Save(save) => save.perform(&*its_disk),
-                Write::Removal(removal) => removal.perform(&*its_disk),
-            };
+            let outcome = write.perform(&*its_disk);
             let has_succeeded = outcome.is_ok();
             let _cancelled = (sender.send((write, outcome)), succeeds.send(has_succeeded));
         });
@@ -75,10 +95,10 @@ impl Writers {
     }
 
     /// Pauses the writes of these workloads, and lets all others go on.
-    pub(super) fn pause(&mut self, can_wait: impl Fn(&WorkloadId) -> bool) {
+    pub(super) fn pause(&mut self, can_wait: impl Fn(&WorkloadId) -> bool, now: Now) {
         for (id, Writer { paused, disk, .. }) in &mut self.running {
             let can_wait = can_wait(id);
-            let paused_for = paused.run_while(can_wait, observe::now());
+            let paused_for = paused.run_while(can_wait, now);
             disk.set_paused(can_wait && paused_for < LONGEST_PAUSE);
         }
     }
@@ -87,13 +107,15 @@ impl Writers {
         let written = |(id, writer): (&WorkloadId, &mut Writer)| {
             Some((id.clone(), writer.written.try_recv().ok()?))
         };
-        let finished: BTreeMap<_, _> = self.running.iter_mut().filter_map(written).collect();
+        let mut finished = std::mem::take(&mut self.finished);
+        finished.extend(self.running.iter_mut().filter_map(written));
         self.running.retain(|id, _| !finished.contains_key(id));
         finished
     }
 
     pub(super) fn cancel(&mut self, id: &WorkloadId) {
         self.running.remove(id);
+        self.finished.remove(id);
     }
 }
 

@@ -234,6 +234,11 @@ impl OnDisk {
         self.revisions.get(id)?.get(revision)
     }
 
+    /// Of every stored revision.
+    pub(crate) fn images(&self) -> impl Iterator<Item = &str> {
+        self.revisions.values().flat_map(BTreeMap::values).flat_map(|stored| stored.shape.images())
+    }
+
     pub(crate) fn manifest(&self, id: &WorkloadId, revision: &RevisionId) -> Option<&OurManifest> {
         self.manifests.iter().find(|m| m.workload == *id && m.revision == *revision)
     }

@@ -6,6 +6,7 @@ mod clock;
 pub(crate) mod credentials;
 mod credentials_reader;
 pub(crate) mod cri;
+mod fault_log;
 pub(crate) mod mounts;
 mod probe;
 mod probes;
@@ -13,4 +14,5 @@ pub(crate) mod task;
 
 pub(crate) use self::clock::now;
 pub(crate) use self::credentials_reader::CredentialsReader;
+pub(crate) use self::fault_log::FaultLog;
 pub(crate) use self::probes::Probes;

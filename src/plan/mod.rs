@@ -90,6 +90,10 @@ impl Planner {
         }
     }
 
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
     /// While this holds, only an essential parent is worth saving.
     pub(crate) fn is_uninstalling(&self) -> bool {
         self.memories.values().any(|memory| memory.uninstall.has_begun)

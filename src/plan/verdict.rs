@@ -112,8 +112,7 @@ impl Facts<'_> {
     }
 
     fn unheld(&self) -> Option<Problem> {
-        let stored = self.disk.revisions.values().flat_map(|revisions| revisions.values());
-        let names = stored.flat_map(|r| r.shape.images()).chain(self.images.sandbox.as_deref());
+        let names = self.disk.images().chain(self.images.sandbox.as_deref());
         let is_unheld = |id: &String| self.holds.iter().all(|hold| hold.image_id != *id);
         let unheld: BTreeSet<_> =
             names.filter(|name| self.images.ids.get(*name).is_some_and(is_unheld)).collect();

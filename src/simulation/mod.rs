@@ -1,11 +1,13 @@
-//! The real plan and the real store, against a model of the kubelet, the runtime and the API.
+//! The real pass, with its saving, plan and store, against a model of the kubelet, the runtime and the API.
 //!
 //! `SIMULATION_SEEDS=FIRST..END` picks the schedules.
 
 mod clock;
 mod cluster;
+mod host;
 mod kubelet;
 mod leader;
+mod node;
 mod promises;
 mod runtime;
 mod schedule;

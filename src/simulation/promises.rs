@@ -48,38 +48,38 @@ impl Witness {
         plan: &Plan,
     ) {
         if !world.api_answers() {
-            self.api_last_away = world.clock.now;
+            self.api_last_away = world.node.clock.now;
         }
         for (id, action) in &plan.actions {
             match action {
                 Action::Erase => {
                     self.check_erasure(world, id);
-                    let set = world.cluster.set(App::of(id));
+                    let set = world.node.cluster.set(App::of(id));
                     let node = self.last_node[App::of(id) as usize];
                     assert!(
-                        node == world.cluster.node_uid
+                        node == world.node.cluster.node_uid
                             || !set.annotated
-                            || leader.records[id].revisions.is_empty(),
+                            || leader.real.records[id].revisions.is_empty(),
                         "promise 12: {id} is erased for having gone with its Node"
                     );
                 }
                 Action::Uninstall => {
-                    assert_eq!(leader.records.len(), 1, "promise 4: an early uninstall");
+                    assert_eq!(leader.real.records.len(), 1, "promise 4: an early uninstall");
                 }
                 Action::Stop { container, .. } => check_stop(world, leader, id, container),
                 Action::ForgetExits { pod, .. } => assert!(
-                    leader.records[id].parents.contains_key(pod),
+                    leader.real.records[id].parents.contains_key(pod),
                     "promise 7: the exits of a pod that is no parent are removed"
                 ),
                 Action::Activate(_) | Action::Withdraw(_) => {}
             }
         }
-        for (id, record) in &leader.records {
+        for (id, record) in &leader.real.records {
             assert!(record.revisions.len() <= 5, "{id} keeps too many revisions");
             let app = App::of(id);
             let has_lost = had_way_back[app as usize] && !leader.has_proven(app);
             assert!(!has_lost, "promise 4: {id} has lost its way back");
-            let stored = leader.store.records().get(id);
+            let stored = leader.real.store.records().get(id);
             let proven = record.revisions.iter().filter(|entry| entry.is_good());
             let is_new = |entry: &&RevisionRecord| !stored.is_some_and(|r| r.is_good(&entry.id));
             for entry in proven.filter(is_new).filter(|_| !world.cut_is_armed) {
@@ -92,11 +92,11 @@ impl Witness {
     }
 
     fn check_erasure(&self, world: &World, id: &WorkloadId) {
-        let (app, now, cluster) = (App::of(id), world.clock.now, &world.cluster);
+        let (app, now, cluster) = (App::of(id), world.node.clock.now, &world.node.cluster);
         let set = cluster.set(app);
         let is_uninstalling = !cluster.set(App::Checkpointer).exists;
         let is_absent = cluster.pod(app).is_none_or(|pod| !pod.annotated);
-        let works_elsewhere = !cluster.is_master && world.has_peer;
+        let works_elsewhere = !cluster.is_master && world.node.has_peer;
         let was_an_act = || !set.annotated || works_elsewhere || is_unpivoted(world, id);
         let may_go = if app == App::Agent {
             is_absent || is_uninstalling
@@ -112,14 +112,14 @@ impl Witness {
     }
 
     pub(super) fn after_step(&mut self, world: &World) {
-        let now = world.clock.now;
+        let now = world.node.clock.now;
         self.api_away_for += if self.api_is_away { now - self.last_step } else { 0 };
         (self.last_step, self.api_is_away) = (now, !world.api_answers());
 
         for app in App::ALL {
             self.watch_manifests(world, app);
-            if world.cluster.is_wanted(app) {
-                self.last_node[app as usize] = world.cluster.node_uid;
+            if world.node.cluster.is_wanted(app) {
+                self.last_node[app as usize] = world.node.cluster.node_uid;
             }
         }
         for app in [App::Apiserver, App::Scheduler, App::Agent] {
@@ -145,23 +145,26 @@ impl Witness {
     }
 
     fn watch_overlap(&mut self, world: &World, app: App) {
-        let now = world.clock.now;
+        let now = world.node.clock.now;
         let checkpoint_runs =
-            world.runtime.running(app).any(|(sandbox, _)| sandbox.is_checkpoint());
+            world.node.runtime.running(app).any(|(sandbox, _)| sandbox.is_checkpoint());
         if checkpoint_runs {
             self.checkpoint_last_ran[app as usize] = now;
         }
-        let parent_serves =
-            world.runtime.running(app).any(|(s, process)| !s.is_checkpoint() && process.serves);
+        let parent_serves = world
+            .node
+            .runtime
+            .running(app)
+            .any(|(s, process)| !s.is_checkpoint() && process.serves);
         // A failed parent off the host's network is left alone until its retry, and so is a pin.
         let state = world.record(app).map(|record| &record.state);
         let is_ordered =
             matches!(state, None | Some(State::FellBack { .. } | State::Pinned { .. }));
-        let can_act =
-            world.outages.disk.is_none() && now >= world.outages.runtime.max(world.outages.watch);
+        let can_act = world.node.outages.disk.is_none()
+            && now >= world.node.outages.runtime.max(world.node.outages.watch);
         // Only the API can say whose successor a pod without the annotation is.
-        let can_know =
-            now >= world.outages.list || world.cluster.pod(app).is_none_or(|p| p.annotated);
+        let can_know = now >= world.node.outages.list
+            || world.node.cluster.pod(app).is_none_or(|p| p.annotated);
         let overlaps = checkpoint_runs && parent_serves && can_act && can_know && !is_ordered;
         let since = &mut self.overlap_since[app as usize];
         *since = overlaps.then(|| since.unwrap_or(now));
@@ -179,9 +182,9 @@ fn is_unpivoted(world: &World, id: &WorkloadId) -> bool {
 }
 
 fn check_stop(world: &World, leader: &Leader, id: &WorkloadId, container: &str) {
-    let mut sandboxes = world.runtime.sandboxes.iter();
+    let mut sandboxes = world.node.runtime.sandboxes.iter();
     let sandbox = sandboxes.find(|s| s.pod.containers.iter().any(|c| c.id == container)).unwrap();
-    let state = &leader.records[id].state;
+    let state = &leader.real.records[id].state;
     let is_allowed = match (&sandbox.pod.origin, state) {
         (Origin::Checkpoint { revision, .. }, _) => state.active() != Some(revision),
         (_, State::FellBack { parent, .. }) => *parent == sandbox.pod.uid,

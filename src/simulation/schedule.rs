@@ -192,10 +192,10 @@ impl World {
         if fault.needs_api() && !self.api_answers() {
             return;
         }
-        let now = self.clock.now;
+        let now = self.node.clock.now;
         match fault {
             Fault::Rollout(app, behaviour) => {
-                let set = self.cluster.edit(app);
+                let set = self.node.cluster.edit(app);
                 let version = set.template.version.max(set.last_good.version) + 1;
                 set.template = Template { version, behaviour, ..set.template };
                 if behaviour == Behaviour::Good {
@@ -203,7 +203,7 @@ impl World {
                 }
             }
             Fault::Undo(app) => {
-                let set = self.cluster.edit(app);
+                let set = self.node.cluster.edit(app);
                 set.template = set.last_good;
                 if set.key.ruined {
                     self.set_key(app, false);
@@ -211,86 +211,90 @@ impl World {
             }
             Fault::RotateKey(app) => self.set_key(app, false),
             Fault::RuinKey(app) => self.set_key(app, true),
-            Fault::DeletePod(app) => self.cluster.delete_pods(app),
+            Fault::DeletePod(app) => self.node.cluster.delete_pods(app),
             Fault::ForceDeletePod(app) => {
-                self.cluster.edit(app);
-                self.cluster.pods.retain(|pod| pod.template.app != app);
+                self.node.cluster.edit(app);
+                self.node.cluster.pods.retain(|pod| pod.template.app != app);
             }
-            Fault::HoldBackReplacement(app, time) => self.cluster.edit(app).held_until = now + time,
-            Fault::DeleteWorkload(app) => self.cluster.edit(app).exists = false,
-            Fault::Annotate(app, annotated) => self.cluster.edit(app).annotated = annotated,
+            Fault::HoldBackReplacement(app, time) => {
+                self.node.cluster.edit(app).held_until = now + time;
+            }
+            Fault::DeleteWorkload(app) => self.node.cluster.edit(app).exists = false,
+            Fault::Annotate(app, annotated) => self.node.cluster.edit(app).annotated = annotated,
             Fault::Label(is_master) => {
-                self.cluster.is_master = is_master;
-                self.cluster.version += 1;
+                self.node.cluster.is_master = is_master;
+                self.node.cluster.version += 1;
             }
-            Fault::DeleteNode => self.cluster.delete_node(),
+            Fault::DeleteNode => self.node.cluster.delete_node(),
             Fault::RenameNode => {
-                self.cluster.delete_node();
-                self.cluster.pods.clear();
+                self.node.cluster.delete_node();
+                self.node.cluster.pods.clear();
                 self.inject(Fault::KubeletRestart(SECOND));
             }
             Fault::Evict(time) => {
                 for app in App::ALL {
                     self.inject(Fault::HoldBackReplacement(app, time));
-                    self.cluster.delete_pods(app);
+                    self.node.cluster.delete_pods(app);
                 }
             }
-            Fault::DeleteAllWorkloads => self.cluster.delete_workloads(),
+            Fault::DeleteAllWorkloads => self.node.cluster.delete_workloads(),
             Fault::RestoreOlderEtcd => {
                 self.cut_power(SECOND);
-                self.cluster.restore(&self.first_cluster);
+                self.node.cluster.restore(&self.first_cluster);
             }
             Fault::LoseEtcd => {
                 self.cut_power(SECOND);
-                self.cluster.delete_node();
-                self.cluster.pods.clear();
-                self.cluster.created = self.clock.wall();
-                self.cluster.delete_workloads();
+                self.node.cluster.delete_node();
+                self.node.cluster.pods.clear();
+                self.node.cluster.created = self.node.clock.wall();
+                self.node.cluster.delete_workloads();
             }
             Fault::MendCluster => {
-                let was_lost = self.cluster.node_uid > 0 || self.cluster.has_lost_workloads;
-                self.cluster.sets.iter_mut().for_each(|set| set.exists |= was_lost);
+                let was_lost =
+                    self.node.cluster.node_uid > 0 || self.node.cluster.has_lost_workloads;
+                self.node.cluster.sets.iter_mut().for_each(|set| set.exists |= was_lost);
                 self.inject(Fault::Label(true));
                 // A demoted master may have uninstalled, and its next pod starts afresh.
-                self.outages.leader = self.outages.leader.min(now + SECOND);
+                self.node.outages.leader = self.node.outages.leader.min(now + SECOND);
             }
             Fault::KillContainers(app) => {
-                let sandboxes = self.runtime.sandboxes.iter_mut().filter(|s| s.template.app == app);
-                sandboxes.for_each(|sandbox| sandbox.exit(137, &self.clock));
-                self.runtime.version += 1;
+                let sandboxes =
+                    self.node.runtime.sandboxes.iter_mut().filter(|s| s.template.app == app);
+                sandboxes.for_each(|sandbox| sandbox.exit(137, &self.node.clock));
+                self.node.runtime.version += 1;
             }
             Fault::PowerCut => self.cut_power(SECOND),
-            Fault::PowerCutMidWrite(operations) if self.outages.disk.is_none() => {
+            Fault::PowerCutMidWrite(operations) if self.node.outages.disk.is_none() => {
                 self.disk.fail_from(operations, store::Fault::Cut);
                 self.cut_is_armed = true;
             }
             Fault::Shutdown => {
                 let api_answers = self.api_answers();
-                self.cluster.pods.iter_mut().for_each(|pod| pod.failed |= api_answers);
-                self.cluster.version += 1;
+                self.node.cluster.pods.iter_mut().for_each(|pod| pod.failed |= api_answers);
+                self.node.cluster.version += 1;
                 self.cut_power(SECOND);
             }
             Fault::KubeletRestart(time) => {
-                (self.kubelet, self.outages.kubelet) = (None, now + time);
+                (self.node.kubelet, self.node.outages.kubelet) = (None, now + time);
             }
-            Fault::EtcdOutage(time) => self.outages.etcd = now + time,
-            Fault::RuntimeOutage(time) => self.outages.runtime = now + time,
-            Fault::ListRefused(time) => self.outages.list = now + time,
-            Fault::SilentWatch(time) => self.outages.watch = now + time,
-            Fault::LockHandover => (self.leader, self.outages.leader) = (None, now + SECOND),
+            Fault::EtcdOutage(time) => self.node.outages.etcd = now + time,
+            Fault::RuntimeOutage(time) => self.node.outages.runtime = now + time,
+            Fault::ListRefused(time) => self.node.outages.list = now + time,
+            Fault::SilentWatch(time) => self.node.outages.watch = now + time,
+            Fault::LockHandover => (self.leader, self.node.outages.leader) = (None, now + SECOND),
             Fault::ReadOnlyDisk(time) if !self.cut_is_armed => {
                 self.disk.fail_from(0, store::Fault::ReadOnly);
-                self.outages.disk = Some(now + time);
+                self.node.outages.disk = Some(now + time);
             }
-            Fault::ClockJump(seconds) => self.clock.skew += seconds * 1000,
+            Fault::ClockJump(seconds) => self.node.clock.skew += seconds * 1000,
             Fault::PowerCutMidWrite(_) | Fault::ReadOnlyDisk(_) => {}
         }
-        self.clock.has_reached(now + 1);
+        self.node.clock.has_reached(now + 1);
     }
 
     fn set_key(&mut self, app: App, ruined: bool) {
-        let changed = (self.clock.now, self.clock.wall());
-        let set = self.cluster.edit(app);
+        let changed = (self.node.clock.now, self.node.clock.wall());
+        let set = self.node.cluster.edit(app);
         (set.key, set.key_changed) =
             (Key { secret_version: set.key.secret_version + 1, ruined }, changed);
     }
@@ -300,7 +304,7 @@ impl World {
         let Some((leader, record)) = self.leader.as_ref().zip(self.record(app)) else {
             return false;
         };
-        let id = self.cluster.set(app).template.workload();
+        let id = self.node.cluster.set(app).template.workload();
         record.revisions.len() > 1
             && !record.revisions.iter().any(|r| leader.is_truly_good(&id, &r.id))
     }

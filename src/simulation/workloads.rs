@@ -1,15 +1,11 @@
-//! The pods of the simulated cluster, and their revisions as the real conversion makes them.
-
-use std::cell::RefCell;
-use std::collections::BTreeMap;
-use std::rc::Rc;
+//! The pods of the simulated cluster, and their Secrets.
 
 use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::convert::{self, Context, Lookup};
-use crate::model::{Draft, Kind, Shape, WorkloadId};
+use crate::model::{Kind, WorkloadId, keys};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum App {
@@ -60,9 +56,6 @@ pub(super) struct Key {
 
 pub(super) const ROLE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 
-type Cache = BTreeMap<(Template, Key), (Rc<Draft>, Rc<Shape>)>;
-thread_local!(static CACHE: RefCell<Cache> = RefCell::default());
-
 impl App {
     pub(super) const ALL: [Self; 4] =
         [Self::Apiserver, Self::Scheduler, Self::Agent, Self::Checkpointer];
@@ -72,7 +65,11 @@ impl App {
     }
 
     pub(super) fn of(id: &WorkloadId) -> Self {
-        Self::ALL.into_iter().find(|app| app.name() == id.name).unwrap()
+        Self::named(&id.name)
+    }
+
+    pub(super) fn named(name: &str) -> Self {
+        Self::ALL.into_iter().find(|app| app.name() == name).unwrap()
     }
 }
 
@@ -87,7 +84,7 @@ impl Template {
         format!("{}:{tag}{}", self.app.name(), self.version)
     }
 
-    pub(super) fn pod(self) -> Value {
+    fn pod(self) -> Value {
         let sharing = format!("--permit-port-sharing={}", self.options.shares_port);
         let mut container = json!({
             "name": "main",
@@ -99,7 +96,7 @@ impl Template {
         let mut volume = None;
         if self.app != App::Checkpointer {
             container["volumeMounts"] = json!([{"name": "key", "mountPath": "/key"}]);
-            volume = Some(json!({"name": "key", "secret": {"secretName": "key"}}));
+            volume = Some(json!({"name": "key", "secret": {"secretName": self.app.name()}}));
         }
         if self.app != App::Scheduler {
             container["readinessProbe"] = json!({"httpGet": {"port": 6443}});
@@ -129,17 +126,20 @@ impl Template {
             .unwrap()
     }
 
-    /// Cached, since every run uses the same few.
-    pub(super) fn converted(self, key: Key) -> (Rc<Draft>, Rc<Shape>) {
-        let convert = || {
-            let value =
-                base64::engine::general_purpose::STANDARD.encode(serde_json::to_vec(&key).unwrap());
-            let secret = json!({"data": {"key": value}});
-            let objects = |_: &_| Lookup::Found(&secret);
-            let context = Context { objects: &objects, images: &BTreeMap::new(), api_server: None };
-            let pod = self.pod();
-            (Rc::new(convert::convert(&pod, &context).unwrap().draft), Rc::new(Shape::of(&pod)))
-        };
-        CACHE.with_borrow_mut(|cache| cache.entry((self, key)).or_insert_with(convert).clone())
+    /// As the API would serve a pod of it.
+    pub(super) fn listed(self, name: &str, uid: &str, opts_in: bool) -> Value {
+        let mut pod = self.pod();
+        (pod["metadata"]["name"], pod["metadata"]["uid"]) = (name.into(), uid.into());
+        pod["metadata"]["annotations"][keys::OPT_IN[0]] = opts_in.to_string().into();
+        if self.app != App::Checkpointer {
+            pod["spec"]["nodeSelector"][ROLE_LABEL] = "".into();
+        }
+        pod
+    }
+}
+
+impl Key {
+    pub(super) fn secret(self) -> Value {
+        json!({"data": {"key": STANDARD.encode(serde_json::to_vec(&self).unwrap())}})
     }
 }

@@ -48,16 +48,6 @@ impl Store {
         }
     }
 
-    /// Also removes the revisions that they no longer list, however long that takes.
-    pub(crate) fn commit_all(&mut self, records: &Records, outcome: &mut Outcome) {
-        self.write_records(records, outcome);
-        for id in records.keys() {
-            if let Err(error) = self.remove_unlisted(id) {
-                outcome.faults.entry(id.clone()).or_insert_with(|| fault(&error));
-            }
-        }
-    }
-
     fn perform(
         &mut self,
         id: &WorkloadId,

@@ -32,9 +32,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result, bail};
 use rustix::rand::GetRandomFlags;
 
-#[cfg(test)]
-pub(crate) use self::apply::Outcome;
-pub(crate) use self::apply::fault;
+pub(crate) use self::apply::{Outcome, fault};
 use self::atomic::{PRIVATE_FOLDER, is_temporary};
 pub(crate) use self::change::{Removal, Save};
 pub(crate) use self::disk::{Disk, Found, FoundKind, HostDisk};
@@ -166,6 +164,10 @@ impl Store {
     /// Whether the node has nothing of ours, in the store or in the manifest folder.
     pub(crate) fn is_absent(&self) -> bool {
         !self.exists() && self.on_disk.manifests.is_empty()
+    }
+
+    pub(crate) fn disk(&self) -> &dyn Disk {
+        &*self.disk
     }
 
     pub(crate) fn layout(&self) -> &Layout {

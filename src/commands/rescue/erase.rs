@@ -8,7 +8,8 @@ use futures::future::join_all;
 
 use super::{is_own, list, live_checkpoints};
 use crate::commands::adoption;
-use crate::daemon::{Errand, LockFiles};
+use crate::commands::rescue::LocalNode;
+use crate::daemon::LockFiles;
 use crate::model::{ParentPhase, Record, WorkloadId};
 use crate::observe::cri::{Client, Runtime};
 use crate::store::Store;
@@ -26,15 +27,15 @@ pub(crate) fn standing_in(store: &Store) -> BTreeSet<WorkloadId> {
 
 /// Returns a warning if checkpoints may still run. Our own manifest goes last: after a power cut the
 /// static copy starts, and the node is protected as before.
-pub(crate) async fn purge(errand: &Errand, force: bool) -> Result<Option<String>> {
-    let is_late = deadline(errand);
-    let _lock = take_lock(errand, is_late).await?;
-    let mut store = Store::open(errand.layout.clone())?;
+pub(crate) async fn purge(node: &LocalNode, force: bool) -> Result<Option<String>> {
+    let is_late = deadline(node);
+    let _lock = take_lock(node, is_late).await?;
+    let mut store = Store::open(node.layout.clone())?;
     let active = standing_in(&store);
     ensure!(force || active.is_empty(), "nothing was erased: {} now stands in", list(&active));
     let own: BTreeSet<_> =
         store.records().keys().filter(|id| is_own(&store, id)).cloned().collect();
-    let client = Client::new(errand.runtime.clone());
+    let client = Client::new(node.runtime.clone());
 
     withdraw(&mut store, |id| !own.contains(id))?;
     let others = stop(&client, |id| !own.contains(id), is_late).await;
@@ -47,11 +48,11 @@ pub(crate) async fn purge(errand: &Errand, force: bool) -> Result<Option<String>
 
 /// The daemon would save a parent again at once. With no runtime to ask, none is known to run.
 pub(crate) async fn check_has_no_parent(
-    errand: &Errand,
+    node: &LocalNode,
     id: &WorkloadId,
     record: &Record,
 ) -> Result<()> {
-    let running = Runtime::new(Client::new(errand.runtime.clone())).pods(|_| false).await;
+    let running = Runtime::new(Client::new(node.runtime.clone())).pods(|_| false).await;
     let asks =
         |uid| record.parents.get(uid).is_some_and(|p| p.phase == ParentPhase::Live && !p.opted_out);
     if let Some(parent) = running.iter().flatten().find(|pod| pod.ready && asks(&pod.uid)) {
@@ -65,12 +66,12 @@ pub(crate) async fn check_has_no_parent(
 
 /// Returns a warning if the checkpoint may still run. Cut short, it leaves the workload whole, and
 /// the daemon carries on with it.
-pub(crate) async fn forget(errand: &Errand, id: &WorkloadId) -> Result<Option<String>> {
-    let is_late = deadline(errand);
-    let _lock = take_lock(errand, is_late).await?;
-    let mut store = Store::open(errand.layout.clone())?;
+pub(crate) async fn forget(node: &LocalNode, id: &WorkloadId) -> Result<Option<String>> {
+    let is_late = deadline(node);
+    let _lock = take_lock(node, is_late).await?;
+    let mut store = Store::open(node.layout.clone())?;
     withdraw(&mut store, |other| other == id)?;
-    let stopped = stop(&Client::new(errand.runtime.clone()), |other| other == id, is_late).await;
+    let stopped = stop(&Client::new(node.runtime.clone()), |other| other == id, is_late).await;
     adoption::erase_imported(&store, Some(id))?;
     store.erase(id)?;
     store.amend_orders(|orders| {
@@ -80,19 +81,19 @@ pub(crate) async fn forget(errand: &Errand, id: &WorkloadId) -> Result<Option<St
     Ok(stopped.err().map(|error| format!("{error:#}")))
 }
 
-/// Gives a test of whether the errand's time is up.
-fn deadline(errand: &Errand) -> impl Fn() -> bool + Copy {
-    let deadline = Instant::now().checked_add(errand.timeout);
+/// Gives a test of whether the command's time is up.
+fn deadline(node: &LocalNode) -> impl Fn() -> bool + Copy {
+    let deadline = Instant::now().checked_add(node.timeout);
     move || deadline.is_some_and(|deadline| Instant::now() >= deadline)
 }
 
-async fn take_lock(errand: &Errand, is_late: impl Fn() -> bool) -> Result<(LockFiles, Watchdog)> {
-    let (lock, watchdog) = (LockFiles::open(&errand.lock_file)?, Watchdog::start()?);
+async fn take_lock(node: &LocalNode, is_late: impl Fn() -> bool) -> Result<(LockFiles, Watchdog)> {
+    let (lock, watchdog) = (LockFiles::open(&node.lock_file)?, Watchdog::start()?);
     while !(lock.try_announce_purge()? && lock.try_lead()?) {
         ensure!(
             !is_late(),
             "nothing was erased: whoever holds {} did not give way",
-            errand.lock_file.display()
+            node.lock_file.display()
         );
         tokio::time::sleep(POLL).await;
     }

@@ -1,6 +1,5 @@
 //! This node's status, from its disk and its runtime. It needs no API and no daemon.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
@@ -38,8 +37,7 @@ pub(super) async fn look(node: &NodeArgs, kubelet: Option<&Path>) -> Result<Node
     let running = runtime.pods(is_known).await.map_err(|e| format!("{e:#}"));
     let mut images = ImageCache::default();
     if running.is_ok() {
-        let stored = store.on_disk().revisions.values().flat_map(BTreeMap::values);
-        let wanted = stored.flat_map(|r| r.shape.images()).map(|image| (image, false)).collect();
+        let wanted = store.on_disk().images().map(|image| (image, false)).collect();
         images.refresh(&client, wanted, Duration::ZERO).await;
     }
 

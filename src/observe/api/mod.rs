@@ -40,7 +40,7 @@ pub(crate) struct Api {
     node_name: String,
     namespaces: BTreeSet<String>,
     link: Rc<Link>,
-    _looking: Task,
+    _looking: Option<Task>,
     all_pods: Follower<Pod>,
     /// For an identity that may not list pods in every namespace.
     pods_by_namespace: Vec<Follower<Pod>>,
@@ -75,9 +75,20 @@ impl Api {
         namespaces: BTreeSet<String>,
         wake: Rc<Notify>,
     ) -> Self {
+        let api = Self::unconnected(node_name, namespaces, wake);
+        let looking = task::spawn(api.link.clone().run(kubeconfig, node_name.to_owned()));
+        Self { _looking: Some(looking), ..api }
+    }
+
+    /// It makes no request, and so knows nothing.
+    pub(crate) fn unconnected(
+        node_name: &str,
+        namespaces: BTreeSet<String>,
+        wake: Rc<Notify>,
+    ) -> Self {
         let link = Rc::new(Link::new(wake));
         Self {
-            _looking: task::spawn(link.clone().run(kubeconfig, node_name.to_owned())),
+            _looking: None,
             all_pods: follow_pods(node_name, None, &link),
             node_name: node_name.to_owned(),
             namespaces,

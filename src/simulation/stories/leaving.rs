@@ -91,18 +91,19 @@ fn uninstall_leaves_nothing_and_disturbs_no_parent_wherever_the_power_goes() {
         world.inject(Fault::Annotate(Apiserver, false));
         world.inject(Fault::Annotate(Scheduler, false));
         world.until_rest();
-        let agent = world.cluster.pod(Agent).cloned();
+        let agent = world.node.cluster.pod(Agent).cloned();
         world.inject(Fault::DeleteWorkload(Checkpointer));
         world.run_for(GRACE - SECOND);
         assert_eq!(world.state(Agent), "standby");
         world.inject(Fault::PowerCutMidWrite(operations));
         world.run_until(10 * MINUTE, "the uninstall", |world| {
-            world.runtime.running(Checkpointer).count() + world.static_pods(Checkpointer).count()
+            world.node.runtime.running(Checkpointer).count()
+                + world.static_pods(Checkpointer).count()
                 == 0
         });
         world.disk.heal();
         assert!(world.store_is_empty());
-        assert_eq!(world.cluster.pod(Agent).cloned(), agent);
+        assert_eq!(world.node.cluster.pod(Agent).cloned(), agent);
         if world.cut_is_armed {
             return;
         }

@@ -13,7 +13,7 @@ fn a_demoted_master_loses_its_checkpoints() {
     let mut world = one_of_several_masters();
     world.demote();
     world.run_until(5 * MINUTE, "the erasure", |world| {
-        world.leader.as_ref().unwrap().records.len() == 1
+        world.leader.as_ref().unwrap().real.records.len() == 1
     });
     assert!(App::ALL[..3].iter().all(|app| world.count(*app, Erased) == 1));
 }
@@ -49,7 +49,10 @@ fn a_replica_that_has_moved_waits_on_disk_for_the_api_to_be_lost() {
     world.run_for(GRACE - SECOND);
     assert_eq!(world.state(Scheduler), "standingIn");
     world.run_for(10 * MINUTE);
-    assert_eq!((world.state(Scheduler), world.runtime.running(Scheduler).count()), ("reserve", 0));
+    assert_eq!(
+        (world.state(Scheduler), world.node.runtime.running(Scheduler).count()),
+        ("reserve", 0)
+    );
 
     world.inject(Fault::EtcdOutage(MINUTE));
     world.run_for(SECOND);

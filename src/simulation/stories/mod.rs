@@ -74,6 +74,7 @@ impl World {
         self.run_until(10 * MINUTE, "the checkpoint's serving", |world| {
             let status = world.record(app).map(|record| &record.status);
             world
+                .node
                 .runtime
                 .running(app)
                 .any(|(sandbox, process)| sandbox.is_checkpoint() && process.serves)

@@ -47,7 +47,7 @@ fn a_pause_leaves_a_checkpoint_running_unless_it_says_to_stop() {
     world.stays_as_it_is(2);
     world.order(|orders| orders.pause = Some(Pause::Stop));
     assert_eq!(
-        (world.runtime.running(Apiserver).count(), world.static_pods(Checkpointer).count()),
+        (world.node.runtime.running(Apiserver).count(), world.static_pods(Checkpointer).count()),
         (0, 1)
     );
     assert_eq!(world.reason(Apiserver), Some("Paused"));
@@ -67,7 +67,8 @@ fn resuming_lets_a_failed_parent_try_again() {
 #[test]
 fn a_pin_displaces_a_parent_that_serves_until_it_is_released() {
     let mut world = only_master();
-    let (id, old) = (world.cluster.set(Apiserver).template.workload(), world.assigned(Apiserver));
+    let (id, old) =
+        (world.node.cluster.set(Apiserver).template.workload(), world.assigned(Apiserver));
     world.inject(Fault::Rollout(Apiserver, Good));
     world.until_rest();
     world.order(|orders| _ = orders.pins.insert(id, old.clone()));
@@ -95,7 +96,7 @@ fn someone_elses_static_pod_sends_the_checkpoint_away_and_erases_nothing() {
         (world.state(Apiserver), world.reason(Apiserver)),
         ("standby", Some("StaticPodPresent"))
     );
-    assert_eq!(world.runtime.running(Apiserver).count(), 0);
+    assert_eq!(world.node.runtime.running(Apiserver).count(), 0);
 
     world.disk.remove(Path::new(STATIC_APISERVER)).unwrap();
     world.nudge();
@@ -105,7 +106,7 @@ fn someone_elses_static_pod_sends_the_checkpoint_away_and_erases_nothing() {
 #[test]
 fn unpivot_counts_only_while_its_static_pod_is_there_and_never_activates_beside_it() {
     let mut world = one_of_several_masters();
-    let id = world.cluster.set(Apiserver).template.workload();
+    let id = world.node.cluster.set(Apiserver).template.workload();
     world.order(|orders| _ = orders.unpivoted.insert(id));
     world.inject(Fault::DeleteWorkload(Apiserver));
     world.run_for(5 * MINUTE);
@@ -122,7 +123,8 @@ fn unpivot_counts_only_while_its_static_pod_is_there_and_never_activates_beside_
 #[test]
 fn a_pin_displaces_a_parent_that_started_with_it_and_was_then_given_another_key() {
     let mut world = only_master();
-    let (id, good) = (world.cluster.set(Apiserver).template.workload(), world.assigned(Apiserver));
+    let (id, good) =
+        (world.node.cluster.set(Apiserver).template.workload(), world.assigned(Apiserver));
     world.inject(Fault::RuinKey(Apiserver));
     world.run_for(2 * MINUTE);
     world.order(|orders| _ = orders.pins.insert(id, good.clone()));

@@ -43,7 +43,7 @@ fn the_static_copy_stays_on_an_image_that_runs_though_the_runtime_no_longer_list
     let mut world = only_master();
     world.inject(Rollout(Checkpointer, Good));
     world.until_rest();
-    world.lost_images.insert(world.cluster.set(Checkpointer).template.image());
+    world.node.lost_images.insert(world.node.cluster.set(Checkpointer).template.image());
     let changes = world.witness.manifest_changes;
     world.nudge();
     assert_eq!(world.reason(Checkpointer), Some("ImageMissing"));

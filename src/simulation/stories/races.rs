@@ -1,7 +1,7 @@
 //! The timing of a handover.
 
 use super::{master_with, only_master};
-use crate::model::DecisionKind::{Activated, HandedOver, HandingOver};
+use crate::model::DecisionKind::{Activated, HandedOver, HandingOver, Saved};
 use crate::plan::Poll;
 use crate::simulation::clock::{MINUTE, SECOND};
 use crate::simulation::leader::HANDOVER_TIMEOUT;
@@ -12,7 +12,7 @@ use crate::simulation::workloads::Options;
 use crate::simulation::world::World;
 
 fn poll(world: &World) -> Poll {
-    world.leader.as_ref().unwrap().deadlines.poll().unwrap().0
+    world.leader.as_ref().unwrap().real.deadlines.poll().unwrap().0
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn after_a_false_start_the_checkpoint_returns_as_a_new_pod() {
     world.run_for(4 * SECOND);
     assert_eq!(world.state(Apiserver), "handingOver");
     world.run_for(3 * SECOND);
-    assert_eq!(world.decided(Apiserver), [Activated, HandingOver, Activated]);
+    assert_eq!(world.decided(Apiserver), [Activated, Saved, HandingOver, Activated]);
     assert_eq!(world.of(Apiserver).activation, activation + 1);
 }
 

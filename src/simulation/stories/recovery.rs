@@ -23,7 +23,7 @@ fn after_a_boot_the_apiservers_checkpoint_sits_out_its_parents_first_try() {
     let mut world = only_master();
     world.inject(Fault::PowerCut);
     world.until_state(Apiserver, "handingOver");
-    let mut parents = world.runtime.sandboxes.iter().filter(|s| !s.is_checkpoint());
+    let mut parents = world.node.runtime.sandboxes.iter().filter(|s| !s.is_checkpoint());
     let parent = parents.find(|sandbox| sandbox.template.app == Apiserver).unwrap();
     // The run before the cut was the first.
     assert_eq!(parent.main().unwrap().attempt, 2);
@@ -105,10 +105,10 @@ fn a_kubelet_that_has_not_seen_the_api_restarts_nothing_so_the_checkpoint_does()
 #[test]
 fn parents_left_failed_by_a_shutdown_are_replaced() {
     let mut world = only_master();
-    let old = world.cluster.pod(Scheduler).unwrap().uid.clone();
+    let old = world.node.cluster.pod(Scheduler).unwrap().uid.clone();
     world.inject(Fault::Shutdown);
     world.until_rest();
-    assert_ne!(world.cluster.pod(Scheduler).unwrap().uid, old);
+    assert_ne!(world.node.cluster.pod(Scheduler).unwrap().uid, old);
     assert_eq!(world.verdicts(Scheduler), ["proven"]);
 }
 
@@ -127,8 +127,12 @@ fn the_checkpoint_serves_on_while_init_containers_run() {
     let mut world = master_with(Apiserver, Options { has_init: true, ..Options::default() }, false);
     world.inject(Fault::PowerCut);
     world.until_state(Apiserver, "handingOver");
-    let parent =
-        world.runtime.sandboxes.iter().find(|s| s.template.app == Apiserver && !s.is_checkpoint());
+    let parent = world
+        .node
+        .runtime
+        .sandboxes
+        .iter()
+        .find(|s| s.template.app == Apiserver && !s.is_checkpoint());
     assert!(parent.unwrap().pod.ready && parent.unwrap().pod.containers[0].exit().is_some());
 }
 
@@ -177,13 +181,13 @@ fn a_damaged_revision_is_skipped_for_the_one_before() {
 fn a_new_leader_keeps_a_checkpoint_that_the_last_one_activated_and_never_recorded() {
     let mut world = only_master();
     let (id, before) =
-        (world.cluster.set(Apiserver).template.workload(), world.of(Apiserver).clone());
+        (world.node.cluster.set(Apiserver).template.workload(), world.of(Apiserver).clone());
     let good = world.assigned(Apiserver);
     world.inject(Fault::HoldBackReplacement(Apiserver, 10 * MINUTE));
     world.inject(Fault::DeletePod(Apiserver));
     world.until_checkpoint_serves(Apiserver, &good);
     world.run_for(MINUTE);
-    world.leader.as_mut().unwrap().store.commit(&id, &before).unwrap();
+    world.leader.as_mut().unwrap().real.store.commit(&id, &before).unwrap();
     world.inject(Fault::LockHandover);
     world.stays_as_it_is(2);
 }

@@ -2,7 +2,7 @@
 
 use super::{master_with, one_of_several_masters, only_master};
 use crate::model::DecisionKind::{
-    Activated, Failed, FellBack, HandedOver, HandingOver, Proven, Stopped,
+    Activated, Failed, FellBack, HandedOver, HandingOver, Proven, Saved, Stopped,
 };
 use crate::simulation::clock::{MINUTE, SECOND};
 use crate::simulation::leader::{GRACE, HANDOVER_TIMEOUT, TRIAL};
@@ -21,7 +21,7 @@ fn a_good_rollout_is_proven_only_after_the_trial_period() {
     assert_eq!(world.status(Apiserver).last_known_good, Some(old));
     world.until_rest();
     assert_eq!(world.status(Apiserver).last_known_good, Some(world.assigned(Apiserver)));
-    assert_eq!(world.decided(Apiserver), [Activated, HandingOver, HandedOver, Proven]);
+    assert_eq!(world.decided(Apiserver), [Activated, Saved, HandingOver, HandedOver, Proven]);
     assert!(world.journal().contains("is about to start"));
     assert_eq!(world.of(Apiserver).parents.len(), 1);
 }
@@ -34,6 +34,7 @@ fn with_a_shared_port_the_parent_gets_a_head_start() {
     world.until_state(Apiserver, "handingOver");
     assert!(
         world
+            .node
             .runtime
             .running(Apiserver)
             .any(|(sandbox, process)| !sandbox.is_checkpoint() && process.has_port)
@@ -72,7 +73,7 @@ fn for_an_image_that_cannot_be_pulled_the_checkpoint_never_steps_aside() {
     world.run_for(10 * MINUTE);
     assert_eq!(
         (world.decided(Apiserver), world.reason(Apiserver)),
-        (vec![Activated], Some("ImageMissing"))
+        (vec![Activated, Saved], Some("ImageMissing"))
     );
     world.inject(Fault::Undo(Apiserver));
     world.until_rest();
@@ -87,7 +88,10 @@ fn a_parent_that_holds_the_port_and_never_serves_is_stopped_after_the_timeout() 
     world.run_for(HANDOVER_TIMEOUT - 2 * SECOND);
     assert_eq!(world.state(Apiserver), "handingOver");
     world.until_checkpoint_serves(Apiserver, &good);
-    assert_eq!(world.decided(Apiserver)[..5], [Activated, HandingOver, Failed, FellBack, Stopped]);
+    assert_eq!(
+        world.decided(Apiserver)[..6],
+        [Activated, Saved, HandingOver, Failed, FellBack, Stopped]
+    );
     assert!(world.journal().contains("its port is free"));
     assert_eq!(world.verdicts(Apiserver), ["proven", "failed"]);
     world.run_for(2 * MINUTE);
@@ -235,23 +239,23 @@ fn the_way_back_the_one_before_and_the_newest_are_kept() {
     }
     let kept: Vec<_> = world.of(Agent).revisions.iter().map(|entry| entry.id.clone()).collect();
     assert_eq!(kept, [proven[1].clone(), proven[2].clone(), world.assigned(Agent)]);
-    let stored = &world.leader.as_ref().unwrap().store.on_disk().revisions;
-    assert_eq!(stored[&world.cluster.set(Agent).template.workload()].len(), 3);
+    let stored = &world.leader.as_ref().unwrap().real.store.on_disk().revisions;
+    assert_eq!(stored[&world.node.cluster.set(Agent).template.workload()].len(), 3);
 }
 
 #[test]
 fn a_passing_fault_overlays_the_standing_error_and_does_not_erase_it() {
     let mut world = one_of_several_masters();
-    let image = world.cluster.set(Agent).template.image();
+    let image = world.node.cluster.set(Agent).template.image();
     world.inject(Rollout(Agent, Exits));
     world.until_state(Agent, "fellBack");
     world.run_for(10 * SECOND);
     let before = world.status(Agent).clone();
 
-    world.lost_images.insert(image);
+    world.node.lost_images.insert(image);
     world.nudge();
     assert_eq!(world.reason(Agent), Some("ImageMissing"));
-    world.lost_images.clear();
+    world.node.lost_images.clear();
     world.nudge();
     let after = world.status(Agent);
     assert_eq!(after.error, before.error);
@@ -268,7 +272,7 @@ fn a_way_back_without_its_image_is_passed_over() {
     let older = world.assigned(Scheduler);
     world.inject(Rollout(Scheduler, Good));
     world.until_rest();
-    world.lost_images.insert(world.cluster.set(Scheduler).template.image());
+    world.node.lost_images.insert(world.node.cluster.set(Scheduler).template.image());
     world.inject(Rollout(Scheduler, Exits));
     world.until_state(Scheduler, "fellBack");
     world.until_checkpoint_serves(Scheduler, &older);
@@ -297,12 +301,13 @@ fn a_companion_container_that_starts_is_no_sign_while_the_other_has_no_image() {
     world.run_for(10 * MINUTE);
     assert!(
         world
+            .node
             .runtime
             .sandboxes
             .iter()
             .any(|s| !s.is_checkpoint() && s.template.app == Apiserver && s.pod.is_alive())
     );
-    assert_eq!(world.decided(Apiserver), [Activated]);
+    assert_eq!(world.decided(Apiserver), [Activated, Saved]);
 }
 
 #[test]
@@ -317,12 +322,13 @@ fn a_proven_revision_that_has_just_served_is_not_blamed_for_its_parent() {
     for _ in 0..3 {
         world.run_for(2 * SECOND);
         let parents = world
+            .node
             .runtime
             .sandboxes
             .iter_mut()
             .filter(|s| s.template.app == Apiserver && !s.is_checkpoint());
-        parents.for_each(|parent| parent.exit(1, &world.clock));
-        world.runtime.version += 1;
+        parents.for_each(|parent| parent.exit(1, &world.node.clock));
+        world.node.runtime.version += 1;
     }
     world.until_checkpoint_serves(Apiserver, &good);
     assert_eq!(
@@ -385,7 +391,7 @@ fn an_edit_after_the_clock_was_set_back_does_not_pass_for_older_than_the_pod() {
     let mut world = master_with(Agent, Options { has_init: true, ..Options::default() }, false);
     world.inject(Rollout(Agent, Good));
     world.run_until(MINUTE, "the sandbox", |world| {
-        world.runtime.sandboxes.iter().any(|sandbox| sandbox.template.version == 1)
+        world.node.runtime.sandboxes.iter().any(|sandbox| sandbox.template.version == 1)
     });
     world.inject(Fault::ClockJump(-10));
     world.inject(Fault::RuinKey(Agent));

@@ -14,7 +14,7 @@ const RESTART_AFTER: Duration = Duration::from_secs(1);
 
 /// Starts the daemon again when it is killed. Any other end of it is this process's too.
 pub(crate) async fn supervise() -> Result<ExitCode> {
-    let mut stop = std::pin::pin!(super::stop_signal()?);
+    let mut stop = std::pin::pin!(super::life::stop_signal()?);
     let program = std::env::current_exe().context("cannot find our own binary")?;
     loop {
         let child = Command::new(&program).args(std::env::args_os().skip(1)).spawn();

@@ -8,7 +8,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use super::{Config, LockFiles};
+use super::config::Config;
+use crate::daemon::LockFiles;
 use crate::model::{Origin, RuntimePod, WorkloadId};
 use crate::observe::cri::{Client, Runtime};
 use crate::plan::Identity;

@@ -1,5 +1,5 @@
 //! Sees an operator's order through. A daemon carries it out if one leads. If none does, the command
-//! takes the lock and applies the same plan, to the workloads in the order and to no others: nobody
+//! takes the lock and makes the same pass, for the workloads in the order and no others: nobody
 //! would be there to withdraw anything else that it activated.
 
 use std::collections::BTreeSet;
@@ -8,13 +8,12 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
-use futures::future::join_all;
 
-use super::{LockFiles, now};
+use crate::daemon::{Leader, LockFiles, Machine, Writers};
 use crate::model::{Observed, RuntimePod, WorkloadId};
 use crate::observe::api::Api;
 use crate::observe::cri::Runtime;
-use crate::observe::{Probes, cri};
+use crate::observe::{cri, now};
 use crate::plan::{Identity, Planner, Settings, Works};
 use crate::store::watchdog::Watchdog;
 use crate::store::{Layout, Store};
@@ -25,7 +24,7 @@ const STEADY: Duration = Duration::from_secs(1);
 /// Long enough for several renewals of a Lease.
 const LONGEST_LOOK: Duration = Duration::from_secs(10);
 
-pub(crate) struct Errand {
+pub(crate) struct LocalNode {
     pub(crate) layout: Layout,
     pub(crate) lock_file: PathBuf,
     pub(crate) runtime: cri::Endpoints,
@@ -40,9 +39,9 @@ pub(crate) struct NodeView {
     pub(crate) has_daemon: bool,
 }
 
-impl Errand {
+impl LocalNode {
     /// Returns once `awaited` has had nothing to name for a moment. The order is already on disk.
-    pub(crate) async fn run(
+    pub(crate) async fn await_order(
         &self,
         concerns: impl Fn(&WorkloadId) -> bool,
         awaited: impl Fn(&NodeView) -> Option<String>,
@@ -50,22 +49,22 @@ impl Errand {
         let lock = LockFiles::open(&self.lock_file)?;
         let client = cri::Client::new(self.runtime.clone());
         let mut runtime = Runtime::new(client.clone());
-        let mut deputy = None;
+        let mut lead = None;
         let mut last = "the runtime has not answered".to_owned();
         let attend = async {
             let mut done_since = None;
             loop {
-                if deputy.is_none() && lock.try_lead()? {
-                    deputy = Some(Deputy::new(&client)?);
+                if lead.is_none() && lock.try_lead()? {
+                    lead = Some(Lead::new(&self.layout, &client)?);
+                }
+                if let Some(lead) = &mut lead {
+                    lead.pass(&concerns).await?;
                 }
                 let store = Store::open(self.layout.clone())?;
                 let is_known =
                     |uid: &str| store.records().values().any(|r| r.parents.contains_key(uid));
                 let running = runtime.pods(is_known).await.map_err(|error| format!("{error:#}"));
-                let mut view = NodeView { store, running, has_daemon: deputy.is_none() };
-                if let Some(deputy) = &mut deputy {
-                    deputy.pass(&mut view, &concerns).await?;
-                }
+                let view = NodeView { store, running, has_daemon: lead.is_none() };
                 match awaited(&view) {
                     Some(what) => (last, done_since) = (what, None),
                     None if done_since.get_or_insert_with(Instant::now).elapsed() >= STEADY => {
@@ -91,7 +90,7 @@ impl Errand {
             Api::start(kubeconfig, &store.header().node_name, BTreeSet::new(), Rc::default());
         api.want_evidence(&[id.clone()].into(), |id| store.read_best_draft(id));
         let mut runtime = Runtime::new(cri::Client::new(self.runtime.clone()));
-        let mut planner = planner();
+        let mut planner = Planner::new(SETTINGS);
         let look = async {
             while planner.works(id) != Works::Elsewhere {
                 tokio::time::sleep(POLL).await;
@@ -108,58 +107,39 @@ impl Errand {
 }
 
 /// An order suspends every rule that has a timer.
-fn planner() -> Planner {
-    let never = Duration::MAX;
-    Planner::new(Settings {
-        grace_period: never,
-        trial_period: never,
-        handover_timeout: never,
-        identity: Identity::Process,
-    })
-}
+const SETTINGS: Settings = Settings {
+    grace_period: Duration::MAX,
+    trial_period: Duration::MAX,
+    handover_timeout: Duration::MAX,
+    identity: Identity::Process,
+};
 
 /// Exists only while the command holds the lock.
-struct Deputy {
-    planner: Planner,
-    probes: Probes,
-    client: cri::Client,
+struct Lead {
+    leader: Leader,
+    machine: Machine,
     _watchdog: Watchdog,
 }
 
-impl Deputy {
-    fn new(client: &cri::Client) -> Result<Self> {
-        let probes = Probes::new(client.clone(), Rc::default());
+impl Lead {
+    fn new(layout: &Layout, client: &cri::Client) -> Result<Self> {
+        let (watchdog, store) = (Watchdog::start()?, Store::open(layout.clone())?);
+        let api = Api::unconnected(&store.header().node_name, BTreeSet::new(), Rc::default());
         Ok(Self {
-            planner: planner(),
-            probes,
-            client: client.clone(),
-            _watchdog: Watchdog::start()?,
+            leader: Leader::new(store, SETTINGS, BTreeSet::new(), Writers::in_place()),
+            machine: Machine::new(api, client.clone(), Rc::default()),
+            _watchdog: watchdog,
         })
     }
 
-    async fn pass(
-        &mut self,
-        NodeView { store, running, .. }: &mut NodeView,
-        concerns: impl Fn(&WorkloadId) -> bool,
-    ) -> Result<()> {
-        let mut records = store.records().clone();
-        let observed = Observed {
-            probes: &self.probes.results(),
-            address: crate::observe::address::current(store.header().address),
-            ..Observed::without_api(store.on_disk(), running.as_deref().ok())
-        };
-        let mut plan = self.planner.plan(&mut records, observed, now());
-        plan.actions.retain(|(id, _)| concerns(id));
-        records.retain(|id, _| concerns(id));
-
-        let mut outcome = store.apply(&plan.actions, &mut records);
-        store.commit_all(&records, &mut outcome);
-        if let Some((id, fault)) = outcome.faults.first_key_value() {
+    async fn pass(&mut self, concerns: impl Fn(&WorkloadId) -> bool) -> Result<()> {
+        let mut plan = self.leader.decide(&mut self.machine).await;
+        self.leader.limit(&mut plan, concerns);
+        self.leader.act(plan, &mut self.machine).await;
+        if let Some((id, fault)) = self.leader.faults.first_key_value() {
             bail!("{id}: {}", fault.message);
         }
-        self.probes.keep(plan.probes, store.header().address);
-        // A stop that fails is asked for again by the next plan.
-        join_all(outcome.stops.iter().map(|(id, grace)| self.client.stop(id, *grace))).await;
+        self.machine.await_stops().await;
         Ok(())
     }
 }

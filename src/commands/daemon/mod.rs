@@ -1,5 +1,11 @@
 //! With no command: the daemon.
 
+mod config;
+mod lead;
+mod life;
+mod supervisor;
+mod unwatched;
+
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -11,8 +17,8 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 
+use self::config::Config;
 use super::node::{NodeArgs, duration, positive_duration};
-use crate::daemon::{self, Config};
 use crate::model::keys;
 use crate::observe::task;
 use crate::plan::{Identity, Settings};
@@ -76,9 +82,9 @@ impl DaemonArgs {
         // A core dump would hold Secrets.
         set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
         if rustix::process::getpid().is_init() {
-            return task::block_on(daemon::supervise());
+            return task::block_on(supervisor::supervise());
         }
-        task::block_on(daemon::run(&config))?;
+        task::block_on(life::run(&config))?;
         Ok(ExitCode::SUCCESS)
     }
 

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::saver::{Saver, decision};
 use crate::model::{
-    ApiPod, Decision, DecisionKind, Origin, PodList, Records, RuntimePod, WorkloadId, pod,
+    ApiPod, Decision, DecisionKind, Now, Origin, PodList, Records, RuntimePod, WorkloadId, pod,
 };
 use crate::observe::api::{Pod, Pods};
 use crate::plan::Identity;
@@ -56,10 +56,10 @@ impl Admission {
             .collect()
     }
 
-    pub(super) fn for_plan(&self, list: &Pods, saver: &Saver) -> PodList {
+    pub(super) fn for_plan(&self, list: &Pods, saver: &Saver, now: Now) -> PodList {
         let pods = list.items.iter().map(|pod| ApiPod {
             opts_in: self.admits(pod),
-            saved: saver.outcome(&pod.summary.workload, &pod.summary.uid),
+            saved: saver.outcome(&pod.summary.workload, &pod.summary.uid, now),
             ..pod.summary.clone()
         });
         PodList {

@@ -1,0 +1,178 @@
+//! The model, as the real pass sees and changes it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::clock::Time;
+use super::cluster::{Cluster, Pod};
+use super::node::Node;
+use super::workloads::{App, ROLE_LABEL};
+use crate::convert::ObjectRef;
+use crate::daemon::{ApiView, Host, Relist, RuntimeQuery, RuntimeView, Wants};
+use crate::model::{ApiNode, Digest, HoldUp, Images, Now, Reach, RuntimePod, WorkloadId};
+use crate::observe::api::{self, Fetched, Pods, Source, TokenOrder};
+use crate::store::Store;
+
+/// What one leader has heard, and asked to hear of.
+#[derive(Default)]
+pub(super) struct Watches {
+    /// When the first look at the API was sent.
+    started: Option<Time>,
+    /// What the watches have delivered, and when it was listed.
+    view: Option<(Time, Cluster)>,
+    relist: Option<Relist>,
+    sources: BTreeSet<ObjectRef>,
+    evidence: BTreeSet<WorkloadId>,
+    probed: Vec<String>,
+    /// By UID. Reading a pod is dear, so it is done only when that has changed.
+    pods: BTreeMap<String, (Pod, Rc<api::Pod>)>,
+    running: Option<Vec<RuntimePod>>,
+    images: Images,
+    /// The last pass asked for something new, whose answer will wake the leader.
+    pub(super) has_asked: bool,
+}
+
+pub(super) struct ModelHost<'a> {
+    pub(super) node: &'a mut Node,
+    pub(super) watches: &'a mut Watches,
+}
+
+impl Host for ModelHost<'_> {
+    fn now(&self) -> Now {
+        self.node.clock.for_plan()
+    }
+
+    fn api(&mut self) -> ApiView {
+        let (node, now) = (&*self.node, self.node.clock.now);
+        let reach = match node.api_answers() {
+            _ if *self.watches.started.get_or_insert(now) == now => Reach::Unknown,
+            true => Reach::Answers,
+            false => Reach::Away,
+        };
+        self.watches.deliver(node, reach);
+        let label = node.cluster.is_master.then(|| (ROLE_LABEL.into(), String::new()));
+        let evidence = self.watches.evidence.iter();
+        let evidence = evidence.filter_map(|id| Some((id.clone(), node.evidence(App::of(id))?)));
+        ApiView {
+            reach,
+            node: Some(ApiNode {
+                name: "node".to_owned(),
+                uid: Some(node.cluster.node_uid.to_string()),
+                labels: label.into_iter().collect(),
+                cluster_created: Some(node.cluster.created),
+            }),
+            server: None,
+            evidence: evidence.collect(),
+            pods: self.watches.list(node),
+        }
+    }
+
+    fn source(&self, object: &ObjectRef) -> Fetched {
+        let view = self.watches.view.as_ref().filter(|_| self.watches.sources.contains(object));
+        let Some((_, cluster)) = view else { return Fetched::Unknown(None) };
+        let set = cluster.set(App::named(&object.name));
+        let (json, data_changed) = (set.key.secret(), Some(set.key_changed.1));
+        let fingerprint = Digest::of(format!("{:?}", (set.key, set.key_changed.0)).as_bytes());
+        Fetched::Found(Rc::new(Source { json, fingerprint, data_changed }))
+    }
+
+    fn token(&self, _: &TokenOrder) -> Option<Result<String, String>> {
+        unreachable!("no pod of the model mounts a token")
+    }
+
+    async fn ask_runtime(&mut self, query: RuntimeQuery<'_>) {
+        let pods = self.node.runtime.sandboxes.iter().map(|sandbox| sandbox.pod.clone());
+        self.watches.running = self.node.runtime_answers().then(|| pods.collect());
+        let has = |image: &str| !image.contains("absent") && !self.node.lost_images.contains(image);
+        self.watches.images.present =
+            query.images.keys().map(|i| ((*i).to_owned(), has(i))).collect();
+    }
+
+    fn runtime(&self) -> RuntimeView<'_> {
+        let (runtime, watches) = (&self.node.runtime, &*self.watches);
+        let probes = runtime.sandboxes.iter().filter_map(|sandbox| {
+            let id = &sandbox.main().filter(|main| watches.probed.contains(&main.id))?.id;
+            let passes = if sandbox.template.options.on_pod_network {
+                sandbox.process.as_ref()?.serves
+            } else {
+                runtime.answers(sandbox.template.app)
+            };
+            Some((id.clone(), passes))
+        });
+        RuntimeView {
+            pods: watches.running.as_deref().ok_or("it is down"),
+            images: &watches.images,
+            probes: probes.collect(),
+            address: None,
+        }
+    }
+
+    async fn stop(&mut self, containers: &[(String, Duration)]) {
+        let answers = self.node.runtime_answers();
+        let Node { runtime, clock, .. } = self.node;
+        for (container, grace) in containers.iter().filter(|_| answers) {
+            let grace = Time::try_from(grace.as_millis()).unwrap();
+            let stopped = runtime.by_container(container).map(|s| s.terminate(grace, clock));
+            runtime.version += u64::from(stopped == Some(true));
+        }
+    }
+
+    async fn remove_exited(&mut self, pod_uid: &str, container_name: &str) {
+        let answers = self.node.runtime_answers();
+        if let Node { kubelet: Some(kubelet), runtime, clock, .. } = self.node
+            && answers
+        {
+            kubelet.forget_exit(pod_uid, container_name, runtime, clock);
+        }
+    }
+
+    fn follow(&mut self, wants: Wants, _: &Store) {
+        let watches = &mut *self.watches;
+        watches.has_asked = wants.relist.is_some()
+            || !wants.sources.is_subset(&watches.sources)
+            || wants.probes.keys().any(|id| !watches.probed.contains(id));
+        (watches.relist, watches.sources, watches.evidence) =
+            (wants.relist, wants.sources, wants.evidence);
+        watches.probed = wants.probes.into_keys().collect();
+    }
+}
+
+impl Watches {
+    fn deliver(&mut self, Node { clock, cluster, outages, .. }: &Node, reach: Reach) {
+        let relists = self.relist.take().is_some();
+        match &mut self.view {
+            _ if reach != Reach::Answers || !clock.has_reached(outages.list) => self.view = None,
+            Some((_, seen)) if !relists => {
+                if clock.has_reached(outages.watch) && seen.version != cluster.version {
+                    *seen = cluster.clone();
+                }
+            }
+            _ => self.view = Some((clock.now, cluster.clone())),
+        }
+    }
+
+    fn list(&mut self, node: &Node) -> Option<Pods> {
+        let (at, cluster) = self.view.as_ref()?;
+        let mut earlier = std::mem::take(&mut self.pods);
+        for pod in &cluster.pods {
+            let hold_up = node.kubelet.as_ref().and_then(|kubelet| kubelet.hold_up(&pod.uid));
+            let known = earlier
+                .remove(&pod.uid)
+                .filter(|(was, read)| was == pod && read.summary.hold_up == hold_up);
+            let read = || (pod.clone(), Rc::new(read(pod, hold_up)));
+            self.pods.insert(pod.uid.clone(), known.unwrap_or_else(read));
+        }
+        let items = self.pods.values().map(|(_, pod)| pod.clone()).collect();
+        Some(Pods { listed_at: node.clock.instant(*at), namespaces: None, items })
+    }
+}
+
+fn read(pod: &Pod, hold_up: Option<HoldUp>) -> api::Pod {
+    let json = pod.template.listed(&pod.name, &pod.uid, pod.annotated);
+    let mut read = api::Pod::digest(serde_json::from_value(json).unwrap()).unwrap();
+    let summary = &mut read.summary;
+    (summary.created, summary.hold_up) = (pod.created, hold_up);
+    (summary.terminating, summary.terminal) = (pod.terminating, pod.failed);
+    read
+}
