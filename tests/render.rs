@@ -151,6 +151,15 @@ fn every_spelling_of_the_input_gives_the_same_manifest() {
         ),
         ("a JSON list", list.to_string().into()),
         ("a JSON stream", stream.concat().into()),
+        (
+            "a JSON stream in UTF-16",
+            format!("\u{feff}{}", stream.concat())
+                .encode_utf16()
+                .flat_map(u16::to_le_bytes)
+                .collect(),
+        ),
+        ("JSON with tabs", format!("{list:#}").replace("  ", "\t").into()),
+        ("a surrogate pair", list.to_string().replace('🙂', r"\ud83d\ude42").into()),
         ("JSON documents with a typed list", typed.join("\n---\n").into()),
     ] {
         assert_eq!(render(input).json(), expected, "{spelling}");
@@ -304,7 +313,7 @@ fn a_broken_file_gets_its_line_and_cause_and_no_secret_is_echoed() {
         (secret("data", "key: hunter2"), "input:2: Secret s: data.key is not base64"),
         (b"{\"kind\": \"Secret\",\n\"key\": \"hunter2\" \"x\"}".into(), "input:2: expected `,`"),
         (b"kind: Secret\nkey: hunter2\xff".into(), "input:2: this is not UTF-8"),
-        (b"\xff\xfea\0\n\0b".into(), "input:2: the UTF-16 is cut short"),
+        (b"\xff\xfea\0\n\0b".into(), "input:1: this is not a Kubernetes object"),
         (b"\nhunter2".into(), "input:2: this is not a Kubernetes object"),
         (b"apiVersion: v1".into(), "input:1: the object has no kind"),
         (b"apiVersion: apps/v1\nkind: Daemonset".into(), "input:1: apps/v1 has no kind"),
@@ -330,4 +339,6 @@ fn input_without_bound_is_refused() {
     render(laughs).assert_failed("aliased without bound");
     let wide = format!("a: &a {}\nb: [{}]", "x".repeat(1 << 20), "*a, ".repeat(2_000));
     render(wide).assert_failed("aliased without bound");
+    let one_of_many = format!("---\na: &a {}\nb: [{}]\n", "x".repeat(1 << 16), "*a, ".repeat(200));
+    render(one_of_many.repeat(6)).assert_failed("aliased without bound");
 }

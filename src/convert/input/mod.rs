@@ -30,7 +30,7 @@ pub(crate) fn parse(name: &str, reader: impl Read) -> anyhow::Result<Vec<Object>
     ensure!(bytes.len() <= MAX_MIB << 20, "{name}: the input is over {MAX_MIB} MiB");
 
     let mut objects = Vec::new();
-    for (line, document) in syntax::documents(bytes).map_err(|fault| fault.in_file(name))? {
+    for (line, document) in syntax::documents(&bytes).map_err(|fault| fault.in_file(name))? {
         let origin = format!("{name}:{line}");
         flatten(document, &origin, &mut objects).context(origin)?;
     }
@@ -39,7 +39,7 @@ pub(crate) fn parse(name: &str, reader: impl Read) -> anyhow::Result<Vec<Object>
 
 /// The first document of a file, as it is written. `None` if the file has no such thing.
 pub(crate) fn first_document(bytes: &[u8]) -> Option<Value> {
-    Some(syntax::documents(bytes.to_vec()).ok()?.into_iter().next()?.1)
+    Some(syntax::documents(bytes).ok()?.into_iter().next()?.1)
 }
 
 fn flatten(mut value: Value, origin: &str, objects: &mut Vec<Object>) -> anyhow::Result<()> {

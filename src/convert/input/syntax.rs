@@ -1,9 +1,14 @@
-//! From bytes to documents: the encodings, JSON and YAML 1.1 as kubectl reads them.
+//! From bytes to documents: YAML 1.1 and JSON, as kubectl reads them.
+
+use std::io::read_to_string;
 
 use anyhow::anyhow;
+use encoding_rs_io::DecodeReaderBytes;
 use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, Error, Spanned};
 
+/// Of a file as JSON, with its aliases expanded. The reader's own budget is for each document.
+const LARGEST_EXPANSION: usize = 64 << 20;
 const UNBOUNDED: &str = "the input is too large, too deeply nested or aliased without bound";
 
 /// A document and the line on which it starts.
@@ -20,51 +25,15 @@ impl Fault {
     }
 }
 
-pub(super) fn documents(bytes: Vec<u8>) -> Result<Vec<Document>, Fault> {
-    let text = decode(bytes)?;
-    let text = text.trim_start_matches('\u{feff}');
-    if text.trim_start().starts_with('{') {
-        // YAML's flow style starts with a brace too.
-        json(text).or_else(|fault| {
-            yaml(text).map_err(|other| if other.line > fault.line { other } else { fault })
-        })
-    } else {
-        yaml(text)
-    }
-}
-
-fn decode(bytes: Vec<u8>) -> Result<String, Fault> {
-    let fault =
-        |before: &[u8], cause: &str| Fault { line: 1 + line_breaks(before), cause: cause.into() };
-    let unit = match bytes[..] {
-        [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => {
-            return Err(fault(&[], "this is UTF-32; save it as UTF-8"));
+pub(super) fn documents(bytes: &[u8]) -> Result<Vec<Document>, Fault> {
+    yaml(bytes).or_else(|fault| {
+        // Some JSON is not YAML: objects in a row with no `---` between them, as jq prints them.
+        let text = read_to_string(DecodeReaderBytes::new(bytes)).unwrap_or_default();
+        if !text.trim_start().starts_with('{') {
+            return Err(fault);
         }
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        [0, _, ..] | [_, 0, ..] => {
-            return Err(fault(
-                &[],
-                "this is binary, or UTF-16 with no byte-order mark; save it as UTF-8",
-            ));
-        }
-        _ => {
-            return String::from_utf8(bytes).map_err(|error| {
-                let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-                fault(valid, "this is not UTF-8; save it as UTF-8")
-            });
-        }
-    };
-    let (pairs, odd_byte) = bytes.as_chunks();
-    let mut text = String::new();
-    for decoded in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(decoded.map_err(|_| fault(text.as_bytes(), "this is not valid UTF-16"))?);
-    }
-    if odd_byte.is_empty() {
-        Ok(text)
-    } else {
-        Err(fault(text.as_bytes(), "the UTF-16 is cut short"))
-    }
+        json(&text).map_err(|other| if fault.line > other.line { fault } else { other })
+    })
 }
 
 fn json(text: &str) -> Result<Vec<Document>, Fault> {
@@ -72,7 +41,7 @@ fn json(text: &str) -> Result<Vec<Document>, Fault> {
     let (mut documents, mut line, mut counted) = (Vec::new(), 1, 0);
     loop {
         let start = text.len() - text[stream.byte_offset()..].trim_start().len();
-        line += line_breaks(&text.as_bytes()[counted..start]);
+        line += line_breaks(&text[counted..start]);
         counted = start;
         match stream.next() {
             Some(Ok(document)) => documents.push((line, document)),
@@ -84,7 +53,7 @@ fn json(text: &str) -> Result<Vec<Document>, Fault> {
     }
 }
 
-fn yaml(text: &str) -> Result<Vec<Document>, Fault> {
+fn yaml(bytes: &[u8]) -> Result<Vec<Document>, Fault> {
     let options = serde_saphyr::options! {
         legacy_octal_numbers: true,
         duplicate_keys: DuplicateKeyPolicy::LastWins,
@@ -92,21 +61,32 @@ fn yaml(text: &str) -> Result<Vec<Document>, Fault> {
         with_snippet: false,
         // Room for the largest bundles of custom resource definitions.
         budget: serde_saphyr::budget! {
-            max_documents: 100_000,
             max_events: 4_000_000,
             max_nodes: 2_000_000,
             enforce_alias_anchor_ratio: false,
         },
     };
-    match serde_saphyr::from_str_multiple_with_options::<Spanned<Value>, Vec<_>>(text, options) {
-        Ok(documents) => {
-            Ok(documents.into_iter().map(|d| (d.referenced.line(), d.value)).collect())
+    let (mut reader, mut documents, mut size) = (bytes, Vec::new(), 0);
+    for document in serde_saphyr::read_with_options::<_, Spanned<Value>>(&mut reader, options) {
+        let document = document.map_err(|error| yaml_fault(&error, bytes))?;
+        let line = document.referenced.line();
+        size += document.value.to_string().len();
+        if size > LARGEST_EXPANSION {
+            return Err(Fault { line, cause: UNBOUNDED.into() });
         }
-        Err(error) => Err(Fault {
-            line: error.location().map_or(1, |at| at.line()),
-            cause: yaml_cause(&error),
-        }),
+        documents.push((line, document.value));
     }
+    Ok(documents)
+}
+
+fn yaml_fault(error: &Error, bytes: &[u8]) -> Fault {
+    if matches!(error, Error::IOError { .. }) {
+        // The reader gives no position for bytes that it cannot decode.
+        let valid = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        let cause = "this is not UTF-8; save it as UTF-8".into();
+        return Fault { line: 1 + line_breaks(valid), cause };
+    }
+    Fault { line: error.location().map_or(1, |at| at.line()), cause: yaml_cause(error) }
 }
 
 /// Passes on only those of the parser's messages that hold nothing from the input.
@@ -114,7 +94,7 @@ fn yaml_cause(error: &Error) -> String {
     match error {
         Error::AliasError { error, .. } => yaml_cause(error),
         Error::ExternalMessage { msg, .. } if msg.starts_with("unexpected character") => {
-            "no value can start with this character; quote it".into()
+            "no value can start with this character; quote it, or save the file as UTF-8".into()
         }
         Error::ExternalMessage { msg, .. } if msg.starts_with("recursion limit") => {
             UNBOUNDED.into()
@@ -145,6 +125,6 @@ fn cause(error: &impl ToString) -> String {
     message.split(" at line ").next().unwrap_or_default().to_owned()
 }
 
-fn line_breaks(bytes: &[u8]) -> u64 {
-    bytes.iter().map(|byte| u64::from(*byte == b'\n')).sum()
+fn line_breaks(text: &str) -> u64 {
+    text.matches('\n').count() as u64
 }

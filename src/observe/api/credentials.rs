@@ -10,6 +10,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use secrecy::ExposeSecret;
 
+use crate::convert::input;
 use crate::model::Digest;
 
 /// Where kubeadm, then other installers, put the kubelet's kubeconfig.
@@ -105,7 +106,7 @@ pub(crate) fn server(config: &Config) -> (String, u16) {
 
 /// client-go lets a context go without a name, as bootkube's does, and kube does not.
 fn read_unnamed(path: &Path, bytes: &[u8]) -> Option<Kubeconfig> {
-    let mut document: serde_json::Value = serde_saphyr::from_slice(bytes).ok()?;
+    let mut document = input::first_document(bytes)?;
     for context in document.get_mut("contexts")?.as_array_mut()? {
         context.as_object_mut()?.entry("name").or_insert("".into());
     }

@@ -8,7 +8,7 @@ use kube::config::AuthInfo;
 use serde_json::Value;
 
 use super::{File, Files};
-use crate::convert::SERVICE_ACCOUNT_PATH;
+use crate::convert::{SERVICE_ACCOUNT_PATH, input};
 use crate::model::pod;
 use crate::model::pod::{items, text};
 
@@ -64,7 +64,7 @@ pub(crate) fn configuration(file: &File) -> Value {
     let content = str::from_utf8(file.bytes()).unwrap_or_default();
     let is_one =
         ["contexts", "clientConnection", "leaderElection"].iter().any(|key| content.contains(key));
-    is_one.then(|| serde_saphyr::from_str(content).ok()).flatten().unwrap_or_default()
+    is_one.then(|| input::first_document(file.bytes())).flatten().unwrap_or_default()
 }
 
 /// The `user` or `cluster` of a kubeconfig's current context, or else of its first.
