@@ -42,9 +42,9 @@ impl Api {
                 (200, json!({"metadata": {"name": "n1"}, "status": {"addresses": addresses}}))
             }
             ["GET", path] if path.starts_with("/api/v1/nodes/") => failure(404),
-            ["GET", "/apis/apps/v1/daemonsets"] => (200, json!({"items": self.daemon_sets})),
+            ["GET", "/apis/apps/v1/daemonsets?"] => (200, json!({"items": self.daemon_sets})),
             ["GET", _] => (200, json!({"items": []})),
-            ["POST", path] if path.ends_with("?dryRun=All") => {
+            ["POST", path] if path.ends_with("?&dryRun=All") => {
                 (201, serde_json::from_slice(&body)?)
             }
             _ => {

@@ -6,15 +6,17 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use http::Method;
+use k8s_openapi::api::core::v1::Event;
 use k8s_openapi::jiff::Timestamp;
 use kube::Client;
-use serde_json::{Value, json};
+use kube::api::{ApiResource, DynamicObject, Patch, PatchParams, PostParams};
+use serde_json::json;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
-use super::request::{Failure, Retries, send};
+use super::request::{DEADLINE, Retries};
 use crate::model::Decision;
+use crate::observe::api::{Failure, untyped, within};
 use crate::observe::task::{self, Task};
 
 pub(super) const MOST_EVENTS: usize = 256;
@@ -110,17 +112,18 @@ impl Shared {
 
     async fn deliver(&self, client: &Client, entry: &Entry) -> Result<(), Failure> {
         let event = entry.event(&self.node);
-        let events = format!("/api/v1/namespaces/{}/events", entry.decision.workload.namespace);
+        let events = untyped::<Event>(client, Some(&entry.decision.workload.namespace));
         if entry.sent.is_some() {
-            let path = format!("{events}/{}", entry.name);
-            let repeat = json!({"count": event["count"], "lastTimestamp": event["lastTimestamp"]});
-            match send(client, Method::PATCH, &path, Some(&repeat)).await {
+            let repeat =
+                json!({"count": entry.count, "lastTimestamp": event.data["lastTimestamp"]});
+            let (params, repeat) = (PatchParams::default(), Patch::Strategic(repeat));
+            match within(DEADLINE, events.patch(&entry.name, &params, &repeat)).await {
                 // The API keeps an Event for an hour.
                 Err(Failure { code: Some(404), .. }) => {}
                 outcome => return outcome.map(drop),
             }
         }
-        match send(client, Method::POST, &events, Some(&event)).await {
+        match within(DEADLINE, events.create(&PostParams::default(), &event)).await {
             // An earlier try got through after all.
             Ok(_) | Err(Failure { code: Some(409), .. }) => Ok(()),
             Err(failure) => Err(failure),
@@ -185,12 +188,10 @@ impl Queue {
 }
 
 impl Entry {
-    fn event(&self, node: &str) -> Value {
+    fn event(&self, node: &str) -> DynamicObject {
         let Decision { workload, parent, kind, why } = &self.decision;
-        json!({
-            "apiVersion": "v1",
-            "kind": "Event",
-            "metadata": {"name": self.name, "namespace": workload.namespace},
+        let event = DynamicObject::new(&self.name, &ApiResource::erase::<Event>(&()));
+        event.within(&workload.namespace).data(json!({
             "involvedObject": {
                 "apiVersion": "v1",
                 "kind": "Pod",
@@ -206,6 +207,6 @@ impl Entry {
             "firstTimestamp": format!("{:.0}", self.first),
             "lastTimestamp": format!("{:.0}", self.last),
             "source": {"component": "pod-checkpointer", "host": node},
-        })
+        }))
     }
 }

@@ -3,16 +3,18 @@
 
 use std::time::Duration;
 
-use http::Method;
+use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::jiff::Timestamp;
 use kube::Client;
+use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::NodeStatus;
-use super::request::{Failure, Retries, send};
+use super::request::{DEADLINE, Retries};
 use crate::model::{keys, pod};
+use crate::observe::api::{Failure, untyped, within};
 use crate::observe::task::{self, Task};
 
 /// Changes come in bursts, and a new leader's first passes know less than its later ones.
@@ -65,8 +67,8 @@ async fn publish(
 }
 
 async fn reconcile(client: &Client, status: &NodeStatus) -> Result<(), Failure> {
-    let node = send(client, Method::GET, &format!("/api/v1/nodes/{}", status.node), None).await?;
-    match patch(&node, status, Timestamp::now()) {
+    let node = within(DEADLINE, untyped::<Node>(client, None).get(&status.node)).await?;
+    match patch(&json!(node), status, Timestamp::now()) {
         Some(patch) => apply(client, &status.node, &patch).await,
         None => Ok(()),
     }
@@ -86,9 +88,8 @@ pub(super) async fn withdraw(client: &Client, node: &str) -> Result<(), Failure>
 
 /// A Node's status subresource takes annotations too, so the two never disagree.
 async fn apply(client: &Client, node: &str, patch: &Value) -> Result<(), Failure> {
-    send(client, Method::PATCH, &format!("/api/v1/nodes/{node}/status"), Some(patch))
-        .await
-        .map(drop)
+    let (nodes, patch) = (untyped::<Node>(client, None), Patch::Strategic(patch));
+    within(DEADLINE, nodes.patch_status(node, &PatchParams::default(), &patch)).await.map(drop)
 }
 
 fn document(annotation: &Value, condition: &Value) -> Value {

@@ -5,20 +5,27 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use http::{Method, Request};
+use anyhow::{Context, Result};
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet};
 use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::api::{
+    DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions,
+};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::workloads::{self, SELF_HOSTED, Workload, node_label};
 use crate::model::pod::{items, text};
 use crate::model::{Component, Kind, WorkloadId, pod};
-use crate::observe::api::{Credentials, Renewals, describe, server, status_code};
+use crate::observe::api::{Credentials, Renewals, server, untyped, within};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_AFTER: Duration = Duration::from_millis(200);
 /// Longer than an apiserver takes to change hands.
 const PATIENCE: Duration = Duration::from_secs(30);
+
+type Objects = kube::Api<DynamicObject>;
 
 #[derive(Clone)]
 pub(super) struct Api {
@@ -63,7 +70,10 @@ impl Api {
     }
 
     pub(super) async fn check_ready(&self) -> Result<()> {
-        let answer = self.send(Method::GET, "/readyz", &Value::Null).await;
+        let request = http::Request::get("/readyz").body(Vec::new())?;
+        let answer = self
+            .send("GET /readyz", async || self.client.request_text(request.clone()).await)
+            .await;
         let ready = answer.and_then(|answer| answer.context("it has no /readyz"));
         ready.map(drop).with_context(|| format!("the API at {} is not ready", self.server))
     }
@@ -73,13 +83,14 @@ impl Api {
         if component == Component::Apiserver {
             return self.check_ready().await.map(|()| true);
         }
-        let (namespace, name) = (workloads::NAMESPACE, component.name());
-        let path = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{name}");
+        let leases = kube::Api::<Lease>::namespaced(self.client.clone(), workloads::NAMESPACE);
+        let (name, what) = (component.name(), "cannot read the Lease");
         let (started, mut renewals) = (Instant::now(), Renewals::default());
         while started.elapsed() < self.patience {
             let sent = Instant::now();
-            let Some(lease) = self.send(Method::GET, &path, &Value::Null).await? else { break };
-            let lease: Lease = serde_json::from_value(lease).context(format!("GET {path}"))?;
+            let Some(lease) = self.send(what, async || leases.get(name).await).await? else {
+                break;
+            };
             if renewals.note(sent, &lease.spec.unwrap_or_default()).is_some() {
                 return Ok(true);
             }
@@ -90,20 +101,20 @@ impl Api {
 
     pub(super) async fn master(&self, name: &str) -> Result<Master> {
         WorkloadId::new(workloads::NAMESPACE, Kind::Pod, name).context("the node's name")?;
-        let node = self.send(Method::GET, &format!("/api/v1/nodes/{name}"), &Value::Null).await?;
+        let node = self.get(&self.nodes(), name).await?;
         let hint = || format!("the API at {} has no node {name}: see --node-name", self.server);
         node.map(Master::new).with_context(hint)
     }
 
     pub(super) async fn pods_on(&self, master: &Master) -> Result<Vec<Value>> {
-        self.list(&format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{}", master.name)).await
+        let on_master = ListParams::default().fields(&format!("spec.nodeName={}", master.name));
+        self.list(&self.pods(None), &on_master).await
     }
 
     /// Why the scheduler holds back a pod of this workload, if it does.
     pub(super) async fn why_unscheduled(&self, workload: &Workload) -> Result<Option<String>> {
-        let namespace = &workload.id.namespace;
-        let unbound = format!("/api/v1/namespaces/{namespace}/pods?fieldSelector=spec.nodeName%3D");
-        let pods = self.list(&unbound).await?;
+        let unbound = ListParams::default().fields("spec.nodeName=");
+        let pods = self.list(&self.pods(Some(&workload.id.namespace)), &unbound).await?;
         let conditions = workload.parent(&pods).map(|pod| items(&pod["status"]["conditions"]));
         let mut messages = conditions.into_iter().flatten().filter_map(|c| c["message"].as_str());
         Ok(messages.next().map(str::to_owned))
@@ -111,9 +122,11 @@ impl Api {
 
     pub(super) async fn workloads(&self) -> Result<Vec<Workload>> {
         let mut workloads = Vec::new();
-        for (kind, plural) in [("DaemonSet", "daemonsets"), ("Deployment", "deployments")] {
-            for mut object in self.list(&format!("/apis/apps/v1/{plural}")).await? {
-                (object["apiVersion"], object["kind"]) = ("apps/v1".into(), kind.into());
+        for (kind, name) in [(Kind::DaemonSet, "DaemonSet"), (Kind::Deployment, "Deployment")] {
+            for mut object in
+                self.list(&self.controllers(kind, None), &ListParams::default()).await?
+            {
+                (object["apiVersion"], object["kind"]) = ("apps/v1".into(), name.into());
                 workloads.push(Workload::new(object)?);
             }
         }
@@ -125,14 +138,28 @@ impl Api {
         let mut object = daemon_set.object.clone();
         // One of its name may exist.
         object["metadata"] = json!({"generateName": format!("{}-", daemon_set.id.name)});
-        let path = format!("{}?dryRun=All", collection(&daemon_set.id));
-        let accepted = self.send(Method::POST, &path, &object).await?;
-        Ok(accepted.context("the namespace does not exist")?["spec"]["template"]["spec"].take())
+        let object = DynamicObject::deserialize(object)?;
+        let daemon_sets = self.controllers(Kind::DaemonSet, Some(&daemon_set.id.namespace));
+        let dry_run = PostParams { dry_run: true, ..PostParams::default() };
+        let what = format!("the API does not take {}", daemon_set.id);
+        let accepted =
+            self.send(&what, async || daemon_sets.create(&dry_run, &object).await).await?;
+        Ok(accepted.context("the namespace does not exist")?.data["spec"]["template"]["spec"]
+            .take())
     }
 
     pub(super) async fn create(&self, workload: &Workload) -> Result<()> {
-        let created = self.send(Method::POST, &collection(&workload.id), &workload.object).await;
-        created.map(drop).with_context(|| format!("cannot create {}", workload.id))
+        let (id, object) = (&workload.id, DynamicObject::deserialize(&workload.object)?);
+        let (controllers, mut tries) = (self.controllers(id.kind, Some(&id.namespace)), 0);
+        let create = async || {
+            tries += 1;
+            match controllers.create(&PostParams::default(), &object).await {
+                // An earlier try got through after all.
+                Err(kube::Error::Api(status)) if status.code == 409 && tries > 1 => Ok(()),
+                outcome => outcome.map(drop),
+            }
+        };
+        self.send(&format!("cannot create {id}"), create).await.map(drop)
     }
 
     /// With no value, removes the label.
@@ -143,100 +170,118 @@ impl Api {
         value: Option<&str>,
     ) -> Result<()> {
         let patch = json!({"metadata": {"labels": {node_label(component): value}}});
-        let node = format!("/api/v1/nodes/{}", master.name);
-        self.send(Method::PATCH, &node, &patch).await?.map(drop).context("the node is gone")
+        self.patch(&self.nodes(), &master.name, &patch).await?.context("the node is gone")
     }
 
     pub(super) async fn annotate(&self, pod: &Value, key: &str, value: &str) -> Result<()> {
         let patch = json!({"metadata": {"annotations": {key: value}}});
-        self.send(Method::PATCH, &pod_path(pod), &patch).await.map(drop)
+        self.patch(&self.pods(Some(pod::namespace(pod))), pod::name(pod), &patch).await.map(drop)
     }
 
     /// For a pod whose containers have stopped, so it need not wait for them.
     pub(super) async fn delete_pod(&self, pod: &Value) -> Result<()> {
-        let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod::uid(pod)}});
-        self.send(Method::DELETE, &pod_path(pod), &options).await.map(drop)
+        let same_pod =
+            Preconditions { uid: Some(pod::uid(pod).to_owned()), resource_version: None };
+        let params = DeleteParams::default().grace_period(0).preconditions(same_pod);
+        self.delete(&self.pods(Some(pod::namespace(pod))), pod::name(pod), &params).await.map(drop)
     }
 
     /// Deletes a DaemonSet of ours that no node is labelled for. Returns whether it did.
     pub(super) async fn delete_if_unused(&self, id: &WorkloadId, of: Component) -> Result<bool> {
-        let users = format!("/api/v1/nodes?labelSelector={}%3D{SELF_HOSTED}", node_label(of));
-        if !self.list(&users).await?.is_empty() {
+        let users = ListParams::default().labels(&format!("{}={SELF_HOSTED}", node_label(of)));
+        if !self.list(&self.nodes(), &users).await?.is_empty() {
             return Ok(false);
         }
-        let path = format!("{}/{}", collection(id), id.name);
-        Ok(self.send(Method::DELETE, &path, &Value::Null).await?.is_some())
+        let controllers = self.controllers(id.kind, Some(&id.namespace));
+        Ok(self.delete(&controllers, &id.name, &DeleteParams::default()).await?.is_some())
     }
 
     /// Makes an installer's workload keep off the nodes that are labelled static.
     pub(super) async fn exclude_static_nodes(&self, id: &WorkloadId, of: Component) -> Result<()> {
-        let path = format!("{}/{}", collection(id), id.name);
-        let Some(object) = self.send(Method::GET, &path, &Value::Null).await? else {
-            return Ok(());
-        };
-        let mut controllers = vec![(path, object.clone())];
+        let workloads = self.controllers(id.kind, Some(&id.namespace));
+        let sets = untyped::<ReplicaSet>(&self.client, Some(&id.namespace));
+        let Some(object) = self.get(&workloads, &id.name).await? else { return Ok(()) };
+        let mut controllers = vec![(&workloads, object.clone())];
         if id.kind == Kind::Deployment {
             // With no other node to go to the rollout never ends, and an old set would come back.
-            let sets = format!("/apis/apps/v1/namespaces/{}/replicasets", id.namespace);
-            for set in self.list(&sets).await? {
+            for set in self.list(&sets, &ListParams::default()).await? {
                 let mut owners = items(&set["metadata"]["ownerReferences"]);
                 if owners.any(|o| o["uid"] == pod::uid(&object)) && set["spec"]["replicas"] != 0 {
-                    controllers.push((format!("{sets}/{}", pod::name(&set)), set));
+                    controllers.push((&sets, set));
                 }
             }
         }
-        for (path, controller) in controllers {
+        for (objects, controller) in controllers {
             if let Some(patch) = workloads::exclusion(&controller, of) {
-                self.send(Method::PATCH, &path, &patch).await?;
+                self.patch(objects, pod::name(&controller), &patch).await?;
             }
         }
         Ok(())
     }
 
-    async fn list(&self, path: &str) -> Result<Vec<Value>> {
-        let list = self.send(Method::GET, path, &Value::Null).await?.unwrap_or_default();
-        ensure!(list.get("items").is_some(), "GET {path}: the answer is not a list");
-        Ok(items(&list["items"]).cloned().collect())
+    fn nodes(&self) -> Objects {
+        untyped::<Node>(&self.client, None)
     }
 
-    /// `None` if the object does not exist, or if a repeated request finds its work done.
-    async fn send(&self, method: Method, path: &str, body: &Value) -> Result<Option<Value>> {
-        let started = Instant::now();
-        let content_type = if method == Method::PATCH {
-            "application/merge-patch+json"
+    fn pods(&self, namespace: Option<&str>) -> Objects {
+        untyped::<Pod>(&self.client, namespace)
+    }
+
+    fn controllers(&self, kind: Kind, namespace: Option<&str>) -> Objects {
+        if kind == Kind::Deployment {
+            untyped::<Deployment>(&self.client, namespace)
         } else {
-            "application/json"
-        };
-        let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
-        let mut is_repeat = false;
+            untyped::<DaemonSet>(&self.client, namespace)
+        }
+    }
+
+    async fn get(&self, objects: &Objects, name: &str) -> Result<Option<Value>> {
+        let what = format!("GET {}/{name}", objects.resource_url());
+        Ok(self.send(&what, async || objects.get(name).await).await?.map(|object| json!(object)))
+    }
+
+    async fn list(&self, objects: &Objects, params: &ListParams) -> Result<Vec<Value>> {
+        let what = format!("GET {}", objects.resource_url());
+        let list = self.send(&what, async || objects.list(params).await).await?;
+        let list = list.with_context(|| format!("{what}: there is no such list"))?;
+        Ok(list.iter().map(|object| json!(object)).collect())
+    }
+
+    async fn patch(&self, objects: &Objects, name: &str, patch: &Value) -> Result<Option<()>> {
+        let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
+        let what = format!("PATCH {}/{name}", objects.resource_url());
+        self.send(&what, async || objects.patch(name, &params, &patch).await.map(drop)).await
+    }
+
+    async fn delete(
+        &self,
+        objects: &Objects,
+        name: &str,
+        params: &DeleteParams,
+    ) -> Result<Option<()>> {
+        let what = format!("DELETE {}/{name}", objects.resource_url());
+        self.send(&what, async || objects.delete(name, params).await.map(drop)).await
+    }
+
+    /// `None` if the object does not exist. An error starts with `what`.
+    async fn send<T>(
+        &self,
+        what: &str,
+        mut request: impl AsyncFnMut() -> kube::Result<T>,
+    ) -> Result<Option<T>> {
+        let started = Instant::now();
         loop {
-            let request = Request::builder().method(&method).uri(path);
-            let request = request.header("content-type", content_type).body(body.clone())?;
-            let answer = tokio::time::timeout(REQUEST_TIMEOUT, self.client.request_text(request));
-            let why = match answer.await {
-                Ok(Ok(text)) => return Ok(Some(serde_json::from_str(&text).unwrap_or_default())),
-                Ok(Err(error)) => match status_code(&error) {
-                    Some(404) => return Ok(None),
-                    Some(409) if is_repeat && method == Method::POST => return Ok(None),
-                    // An apiserver that is starting has yet to read who may do what.
-                    None | Some(403 | 429 | 500..) => describe(&error),
-                    Some(_) => bail!("{method} {path}: {}", describe(&error)),
-                },
-                Err(_) => format!("no answer in {REQUEST_TIMEOUT:?}"),
+            let failure = match within(REQUEST_TIMEOUT, request()).await {
+                Ok(answer) => return Ok(Some(answer)),
+                Err(failure) => failure,
             };
-            if started.elapsed() >= self.patience {
-                return Err(anyhow!("{method} {path}: {why}"));
+            match failure.code {
+                Some(404) => return Ok(None),
+                // An apiserver that is starting has yet to read who may do what.
+                None | Some(403 | 429 | 500..) if started.elapsed() < self.patience => {}
+                _ => return Err(failure).context(what.to_owned()),
             }
-            is_repeat = true;
             tokio::time::sleep(RETRY_AFTER).await;
         }
     }
-}
-
-fn collection(id: &WorkloadId) -> String {
-    format!("/apis/apps/v1/namespaces/{}/{}s", id.namespace, id.kind.as_str())
-}
-
-fn pod_path(pod: &Value) -> String {
-    format!("/api/v1/namespaces/{}/pods/{}", pod::namespace(pod), pod::name(pod))
 }

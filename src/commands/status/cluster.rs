@@ -1,11 +1,12 @@
 //! Finds a cluster as kubectl does.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
+
+use crate::observe::api;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "All nodes")]
@@ -34,9 +35,7 @@ impl ClusterArgs {
         })?;
         let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
         let config = Config::from_custom_kubeconfig(kubeconfig, &options).await;
-        let mut config = config.context("cannot use the kubeconfig")?;
-        config.connect_timeout = Some(Duration::from_secs(5));
-        config.default_retry = false;
-        Client::try_from(config).context("cannot use the kubeconfig")
+        api::client(config.context("cannot use the kubeconfig")?)
+            .context("cannot use the kubeconfig")
     }
 }

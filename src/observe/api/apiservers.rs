@@ -8,9 +8,10 @@ use k8s_openapi::api::core::v1::Endpoints;
 use tokio::net::lookup_host;
 use tokio::time::{sleep, timeout};
 
-use super::credentials::{Credentials, client, server, status_code};
+use super::credentials::{Credentials, client, server};
 use super::evidence::{DEADLINE, Latest, POLL};
 use super::link::Link;
+use super::request::within;
 use crate::model::{DoneBy, Evidence};
 use crate::observe::address::is_local;
 
@@ -51,9 +52,9 @@ pub(super) async fn follow(link: &Link, latest: &Latest) {
 async fn list(link: &Link) -> Option<Vec<SocketAddr>> {
     let client = link.session.borrow().clone()?;
     let endpoints = kube::Api::<Endpoints>::namespaced(client, NAMESPACE);
-    let subsets = match timeout(DEADLINE, endpoints.get(SERVICE)).await.ok()? {
+    let subsets = match within(DEADLINE, endpoints.get(SERVICE)).await {
         Ok(endpoints) => endpoints.subsets.unwrap_or_default(),
-        Err(error) => return matches!(status_code(&error), Some(403 | 404)).then(Vec::new),
+        Err(failure) => return matches!(failure.code, Some(403 | 404)).then(Vec::new),
     };
     let addresses = subsets.iter().flat_map(|subset| {
         let port = subset.ports.iter().flatten().find_map(|port| port.port.try_into().ok());
@@ -69,7 +70,7 @@ async fn serves(link: &Link, address: SocketAddr) -> Option<()> {
     config.tls_server_name = Some(SERVER_NAME.to_owned());
     let client = client(config).ok()?;
     let request = http::Request::get("/readyz").body(Vec::new()).ok()?;
-    timeout(DEADLINE, client.request_text(request)).await.ok()?.ok().map(drop)
+    within(DEADLINE, client.request_text(request)).await.ok().map(drop)
 }
 
 /// Since 1.33 kubeadm points a master's kubelet at its own apiserver, and then no other is of use

@@ -79,16 +79,15 @@ impl Credentials {
             kubeconfig.current_context =
                 kubeconfig.contexts.first().map(|named| named.name.clone());
         }
-        let mut config =
-            Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
-        config.connect_timeout = Some(Duration::from_secs(5));
-        config.default_retry = false;
-        Ok(config)
+        Ok(Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?)
     }
 }
 
-/// kube panics on a token that cannot be a header, such as one that ends in a newline.
-pub(super) fn client(mut config: Config) -> Result<Client> {
+/// It retries nothing: each caller has rules of its own for that.
+pub(crate) fn client(mut config: Config) -> Result<Client> {
+    config.connect_timeout = Some(Duration::from_secs(5));
+    config.default_retry = false;
+    // kube panics on a token that cannot be a header, such as one that ends in a newline.
     if let Some(token) = &mut config.auth_info.token {
         *token = token.expose_secret().trim().into();
         let is_text = HeaderValue::from_str(token.expose_secret()).is_ok();
@@ -119,29 +118,6 @@ fn read_unnamed(path: &Path, bytes: &[u8]) -> Option<Kubeconfig> {
         path.parent()?.join(&file).to_str()?.clone_into(file);
     }
     Some(kubeconfig)
-}
-
-/// Says what went wrong without quoting a response, which might be a Secret.
-pub(crate) fn describe(error: &kube::Error) -> String {
-    match error {
-        kube::Error::Api(status) if status.reason.contains("parse") => {
-            format!("HTTP {}", status.code)
-        }
-        kube::Error::Api(status) => format!("HTTP {}: {}", status.code, status.message),
-        kube::Error::SerdeError(_) => "its answer could not be decoded".to_owned(),
-        other => {
-            let causes =
-                std::iter::successors(Some(other as &dyn std::error::Error), |e| e.source());
-            causes.last().map(ToString::to_string).unwrap_or_default()
-        }
-    }
-}
-
-pub(crate) fn status_code(error: &kube::Error) -> Option<u16> {
-    match error {
-        kube::Error::Api(status) => Some(status.code),
-        _ => None,
-    }
 }
 
 #[cfg(test)]

@@ -1,22 +1,23 @@
 //! Keeps a set of API objects current, and knows when it does not have them.
+//!
+//! Every watch follows a list of its own. kube-runtime's watcher resumes a closed watch at once and
+//! unseen: in a tight loop if a peer answers 200 and hangs up, and in vain if etcd was restored.
 
 use std::cell::{Ref, RefCell};
 use std::collections::BTreeMap;
 use std::pin::pin;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::StreamExt;
-use kube::api::{ApiResource, DynamicObject};
+use futures::TryStreamExt;
+use kube::api::{ApiResource, DynamicObject, ListParams, WatchEvent, WatchParams};
 use kube::{Api, Client, ResourceExt};
-use kube_runtime::watcher::{self, Event};
 use tokio::sync::Notify;
-use tokio::time::{sleep, timeout, timeout_at};
+use tokio::time::{sleep, timeout};
 
-use super::credentials::{describe, status_code};
+use super::backoff::{Backoff, jittered};
 use super::link::Link;
-use super::{Backoff, jittered};
+use super::request::{Failure, list_in_pages, within};
 use crate::observe::task::{self, Task};
 
 const LIST_DEADLINE: Duration = Duration::from_secs(20);
@@ -47,12 +48,6 @@ pub(super) enum View<T> {
     Pending,
     Failed(Failure),
     Listed { at: Instant, objects: BTreeMap<String, Rc<T>> },
-}
-
-#[derive(Clone)]
-pub(super) struct Failure {
-    pub(super) forbidden: bool,
-    pub(super) why: String,
 }
 
 /// How a watch ended, other than by an error.
@@ -108,18 +103,18 @@ impl<T> Shared<T> {
 
     async fn follow(&self, client: Option<&Client>) {
         let Some(client) = client else { return std::future::pending().await };
-        let mut backoff = Backoff::default();
+        let (api, mut backoff) = (self.api(client.clone()), Backoff::default());
         loop {
             let began = Instant::now();
-            let outcome = self.list_and_watch(client).await;
+            let outcome = self.list_and_watch(&api).await;
             if began.elapsed() >= LASTED {
                 backoff = Backoff::default();
             }
             match outcome {
                 Ok(End::Due) => continue,
                 Ok(End::Closed) => self.link.prompt.notify_one(),
-                Err(failure) if failure.forbidden => {
-                    let polled = self.get(&self.api(client.clone())).await;
+                Err(failure) if failure.code == Some(403) => {
+                    let polled = self.get(&api).await;
                     self.publish(polled.unwrap_or(View::Failed(failure)));
                 }
                 Err(failure) => {
@@ -127,7 +122,7 @@ impl<T> Shared<T> {
                     self.publish(View::Failed(failure));
                 }
             }
-            sleep(backoff.next()).await;
+            backoff.sleep().await;
         }
     }
 
@@ -139,58 +134,57 @@ impl<T> Shared<T> {
     }
 
     /// After `Ok`, the old view stands until the next list is complete.
-    async fn list_and_watch(&self, client: &Client) -> Result<End, Failure> {
-        let closed = Arc::new(Notify::new());
-        let api = self.api(watching_once(client, closed.clone()));
+    async fn list_and_watch(&self, api: &Api<DynamicObject>) -> Result<End, Failure> {
         let fields = match &self.query.selection {
             Selection::OnNode(node) => format!("spec.nodeName={node}"),
             Selection::Named(name) => format!("metadata.name={name}"),
             Selection::All => String::new(),
         };
-        // kube's own relisting is never used: a watcher that has failed once is dropped.
-        let mut events = pin!(watcher::watcher(api, watcher::Config::default().fields(&fields)));
-        let at = Instant::now();
-        let mut objects = BTreeMap::new();
-        loop {
-            let event = timeout_at((at + LIST_DEADLINE).into(), events.next()).await;
-            match event.ok().flatten().ok_or_else(|| Failure::other("the list took too long"))?? {
-                Event::InitApply(object) => self.insert(&mut objects, object),
-                Event::InitDone => break,
-                _ => {}
-            }
-        }
+        let (at, mut objects) = (Instant::now(), BTreeMap::new());
+        let take = |object| self.insert(&mut objects, object);
+        let list = list_in_pages(api, ListParams::default().fields(&fields), LIST_DEADLINE, take);
+        let list = timeout(LIST_DEADLINE, list).await;
+        let version = list.map_err(|_| Failure::other("the list took too long"))??;
+        let version = version.ok_or_else(|| Failure::other("the list has no version"))?;
         self.publish(View::Listed { at, objects });
 
-        let mut due = pin!(sleep(jittered(RELIST_EVERY)));
-        let mut asked = pin!(self.relist.notified());
-        loop {
-            let event = tokio::select! {
-                event = events.next() => match event {
-                    Some(Err(watcher::Error::WatchError(status))) if status.code == 410 => {
-                        return Ok(End::Closed);
-                    }
-                    event => event.ok_or_else(|| Failure::other("the watch ended"))??,
-                },
-                () = &mut due => return Ok(End::Due),
-                () = &mut asked => return Ok(End::Due),
-                () = closed.notified() => return Ok(End::Closed),
-            };
+        tokio::select! {
+            closed = self.watch(api, &fields, &version) => closed.map(|()| End::Closed),
+            () = sleep(jittered(RELIST_EVERY)) => Ok(End::Due),
+            () = self.relist.notified() => Ok(End::Due),
+        }
+    }
+
+    async fn watch(
+        &self,
+        api: &Api<DynamicObject>,
+        fields: &str,
+        version: &str,
+    ) -> Result<(), Failure> {
+        let params = WatchParams::default().fields(fields);
+        let mut events = pin!(api.watch(&params, version).await?);
+        while let Some(event) = events.try_next().await? {
             if let View::Listed { objects, .. } = &mut *self.view.borrow_mut() {
                 match event {
-                    Event::Apply(object) => self.insert(objects, object),
-                    Event::Delete(object) => drop(objects.remove(&key(&object))),
-                    _ => return Err(Failure::other("the watch lost its place")),
+                    WatchEvent::Added(object) | WatchEvent::Modified(object) => {
+                        self.insert(objects, object);
+                    }
+                    WatchEvent::Deleted(object) => drop(objects.remove(&key(&object))),
+                    WatchEvent::Bookmark(_) => continue,
+                    WatchEvent::Error(status) if status.code == 410 => break,
+                    WatchEvent::Error(status) => return Err(kube::Error::Api(status).into()),
                 }
             }
             self.link.wake.notify_one();
         }
+        Ok(())
     }
 
     /// bootkube's role may get a Secret, but not watch it.
     async fn get(&self, api: &Api<DynamicObject>) -> Option<View<T>> {
         let Selection::Named(name) = &self.query.selection else { return None };
         let (at, mut objects) = (Instant::now(), BTreeMap::new());
-        if let Some(object) = timeout(LIST_DEADLINE, api.get_opt(name)).await.ok()?.ok()? {
+        if let Some(object) = within(LIST_DEADLINE, api.get_opt(name)).await.ok()? {
             self.insert(&mut objects, object);
         }
         Some(View::Listed { at, objects })
@@ -212,43 +206,4 @@ impl<T> Shared<T> {
 
 fn key(object: &DynamicObject) -> String {
     format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any())
-}
-
-/// When a watch closes, the watcher resumes it at once and unseen: in a tight loop if a peer answers
-/// 200 and hangs up, and in vain if etcd was restored. This notifies `closed` instead.
-fn watching_once(client: &Client, closed: Arc<Notify>) -> Client {
-    let client = client.clone();
-    let mut has_watched = false;
-    let service = tower::service_fn(move |request: http::Request<kube::client::Body>| {
-        let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
-        let resumes = is_watch && std::mem::replace(&mut has_watched, true);
-        let (client, closed) = (client.clone(), closed.clone());
-        async move {
-            if resumes {
-                closed.notify_one();
-                std::future::pending::<()>().await;
-            }
-            client.send(request).await
-        }
-    });
-    Client::new(service, "default")
-}
-
-impl Failure {
-    fn other(why: &str) -> Self {
-        Self { forbidden: false, why: why.to_owned() }
-    }
-}
-
-impl From<watcher::Error> for Failure {
-    fn from(error: watcher::Error) -> Self {
-        let error = match error {
-            watcher::Error::InitialListFailed(error)
-            | watcher::Error::WatchStartFailed(error)
-            | watcher::Error::WatchFailed(error) => error,
-            watcher::Error::WatchError(status) => kube::Error::Api(status),
-            watcher::Error::NoResourceVersion => return Self::other("the list has no version"),
-        };
-        Self { forbidden: status_code(&error) == Some(403), why: describe(&error) }
-    }
 }

@@ -4,12 +4,13 @@
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-use super::Backoff;
+use super::backoff::Backoff;
 use super::credentials::client;
 use super::evidence::{DEADLINE, Latest, POLL};
 use super::link::Link;
+use super::request::within;
 use crate::model::{DoneBy, Draft, Evidence, Role, pod};
 use crate::observe::mounts::{Files, kubeconfig};
 
@@ -46,7 +47,7 @@ pub(super) async fn follow(revision: &Draft, link: &Link, latest: &Latest) {
             backoff = Backoff::default();
             sleep(POLL).await;
         }
-        sleep(backoff.next()).await;
+        backoff.sleep().await;
     }
 }
 
@@ -86,7 +87,7 @@ impl Reader {
     }
 
     async fn read(&self) -> Option<LeaseSpec> {
-        timeout(DEADLINE, self.leases.get(&self.name)).await.ok()?.ok()?.spec
+        within(DEADLINE, self.leases.get(&self.name)).await.ok()?.spec
     }
 }
 

@@ -8,12 +8,13 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::Node;
-use kube::api::{ApiResource, DynamicObject};
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
-use super::credentials::{Connection, Credentials, describe, status_code};
-use super::{Kubelet, jittered};
+use super::backoff::jittered;
+use super::credentials::{Connection, Credentials};
+use super::kubelet::Kubelet;
+use super::request::{untyped, within};
 use crate::model::Digest;
 
 /// Activation at boot waits no longer than this for the first look.
@@ -143,19 +144,16 @@ impl Link {
 
 /// The Node is read from etcd, so an apiserver that has lost its etcd counts as away.
 async fn look(client: &kube::Client, node_name: &str) -> Result<Look, String> {
-    let nodes =
-        kube::Api::<DynamicObject>::all_with(client.clone(), &ApiResource::erase::<Node>(&()));
-    let answer = timeout(DEADLINE, nodes.get(node_name)).await;
-    match answer.map_err(|_| format!("no answer in {DEADLINE:?}"))? {
+    match within(DEADLINE, untyped::<Node>(client, None).get(node_name)).await {
         Ok(node) => Ok(Look::Found {
             uid: node.metadata.uid.unwrap_or_default(),
             labels: node.metadata.labels.unwrap_or_default(),
             kubelet: Kubelet::of(&node.data),
         }),
-        Err(error) => match status_code(&error) {
+        Err(failure) => match failure.code {
             Some(403) => Ok(Look::Forbidden),
             Some(404) => Ok(Look::NoSuchNode),
-            _ => Err(describe(&error)),
+            _ => Err(failure.why),
         },
     }
 }

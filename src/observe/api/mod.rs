@@ -1,6 +1,7 @@
 //! Observes the apiserver, in the background: nothing that asks here ever waits for it.
 
 mod apiservers;
+mod backoff;
 mod credentials;
 mod evidence;
 mod follower;
@@ -8,26 +9,29 @@ mod kubelet;
 mod lease;
 mod link;
 mod objects;
+mod request;
 mod tokens;
 mod trust_bundles;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::ApiResource;
 use tokio::sync::{Notify, watch};
 
-pub(crate) use self::credentials::{Credentials, KUBELET_FILES, describe, server, status_code};
+pub(crate) use self::backoff::Backoff;
+pub(crate) use self::credentials::{Credentials, KUBELET_FILES, client, server};
 use self::evidence::Gathering;
 use self::follower::{Follower, Query, Selection, View};
 pub(crate) use self::kubelet::Kubelet;
 pub(crate) use self::lease::Renewals;
 use self::link::{Link, Look};
 pub(crate) use self::objects::{Pod, Source};
+pub(crate) use self::request::{Failure, list_in_pages, untyped, within};
 pub(crate) use self::tokens::TokenOrder;
 use self::tokens::TokenRequest;
 use self::trust_bundles::TrustBundles;
@@ -204,7 +208,7 @@ impl Api {
     pub(crate) fn pods(&mut self) -> Option<Pods> {
         match &*self.all_pods.view() {
             View::Listed { .. } => self.pods_by_namespace.clear(),
-            View::Failed(failure) if failure.forbidden && self.pods_by_namespace.is_empty() => {
+            View::Failed(Failure { code: Some(403), .. }) if self.pods_by_namespace.is_empty() => {
                 let follow = |namespace| follow_pods(&self.node_name, Some(namespace), &self.link);
                 self.pods_by_namespace = self.namespaces.iter().map(follow).collect();
             }
@@ -311,22 +315,4 @@ fn follow_pods(node_name: &str, namespace: Option<&String>, link: &Rc<Link>) -> 
         selection: Selection::OnNode(node_name.to_owned()),
     };
     Follower::start(query, Pod::digest, link)
-}
-
-/// Starts short, because a 403 is often just the authorizer catching up with a new pod.
-#[derive(Default)]
-pub(crate) struct Backoff {
-    last: Duration,
-}
-
-impl Backoff {
-    pub(crate) fn next(&mut self) -> Duration {
-        self.last = (self.last * 2).clamp(Duration::from_millis(100), Duration::from_secs(30));
-        jittered(self.last)
-    }
-}
-
-/// Within a fifth either way, so that nodes do not act in step.
-fn jittered(duration: Duration) -> Duration {
-    duration.mul_f64(0.8 + 0.4 * fastrand::f64())
 }

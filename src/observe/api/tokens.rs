@@ -4,12 +4,13 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::ServiceAccount;
+use kube::api::PostParams;
 use serde_json::{Value, json};
-use tokio::time::{sleep, timeout};
 
-use super::Backoff;
-use super::credentials::describe;
+use super::backoff::Backoff;
 use super::link::Link;
+use super::request::{untyped, within};
 use crate::model::TokenSpec;
 use crate::observe::task::{self, Task};
 
@@ -45,7 +46,7 @@ impl TokenRequest {
                 if is_done {
                     return;
                 }
-                sleep(backoff.next()).await;
+                backoff.sleep().await;
             }
         });
         Self { outcome, _task: task }
@@ -63,13 +64,10 @@ async fn request(client: &kube::Client, order: &TokenOrder) -> Result<String, St
             "boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": pod_name, "uid": pod_uid},
         },
     });
-    let path =
-        format!("/api/v1/namespaces/{namespace}/serviceaccounts/{}/token", spec.service_account);
-    let request = http::Request::post(path).header(http::header::CONTENT_TYPE, "application/json");
-    let request = request.body(body.to_string().into_bytes()).map_err(|error| error.to_string())?;
-    let answer = timeout(DEADLINE, client.request::<Value>(request)).await;
-    let answer =
-        answer.map_err(|_| format!("no answer in {DEADLINE:?}"))?.map_err(|e| describe(&e))?;
+    let (accounts, params) =
+        (untyped::<ServiceAccount>(client, Some(namespace)), PostParams::default());
+    let request = accounts.create_subresource("token", &spec.service_account, &params, &body);
+    let answer: Value = within(DEADLINE, request).await.map_err(|failure| failure.why)?;
     let token = answer["status"]["token"].as_str().filter(|token| !token.is_empty());
     token.map(str::to_owned).ok_or_else(|| "the answer holds no token".to_owned())
 }

@@ -13,10 +13,11 @@ use tokio::sync::{mpsc, watch};
 
 use super::{Node, OWN, SCHEDULER, id, now};
 use crate::model::{Certificate, Decision, DecisionKind, ParentName, Reason, keys};
+use crate::observe::api::Failure;
 use crate::observe::task;
 use crate::report::events::{BETWEEN_REPEATS, Events, MOST_EVENTS, Queue};
 use crate::report::node::{Publisher, patch};
-use crate::report::request::{Failure, Retries};
+use crate::report::request::Retries;
 use crate::report::state::{DaemonState, Lead, Phase};
 use crate::report::{NodeStatus, metrics, published};
 
@@ -30,7 +31,8 @@ struct Request {
 fn api(code: u16) -> (kube::Client, mpsc::UnboundedReceiver<Request>) {
     let (sender, requests) = mpsc::unbounded_channel();
     let service = tower::service_fn(move |request: http::Request<Body>| {
-        let (sender, line) = (sender.clone(), format!("{} {}", request.method(), request.uri()));
+        let (sender, line) =
+            (sender.clone(), format!("{} {}", request.method(), request.uri().path()));
         async move {
             let body = request.into_body().collect().await.unwrap().to_bytes();
             let body = serde_json::from_slice(&body).unwrap_or_default();
