@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
+use pem::{EncodeConfig, LineEnding, Pem};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Converter, Lookup, ObjectRef, Obstacle};
 use crate::model::pod::{items, text};
 use crate::model::{Digest, pod};
-
-const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
-const END: &str = "-----END CERTIFICATE-----";
 
 impl Converter<'_, '_> {
     /// Each certificate once. They are sorted, where the kubelet shuffles them.
@@ -55,11 +55,9 @@ fn selects(source: &Value, bundle: &Value) -> bool {
 }
 
 /// Each block, wrapped anew and without the text around it. The API allows only certificates.
-fn certificates(pem: &str) -> impl Iterator<Item = String> {
-    pem.split(BEGIN).skip(1).filter_map(|block| {
-        let base64: Vec<char> =
-            block.split_once(END)?.0.split_whitespace().flat_map(str::chars).collect();
-        let lines: String = base64.chunks(64).flat_map(|line| line.iter().chain(&['\n'])).collect();
-        Some(format!("{BEGIN}\n{lines}{END}\n"))
-    })
+fn certificates(bundle: &str) -> impl Iterator<Item = String> {
+    let config = EncodeConfig::new().set_line_ending(LineEnding::LF);
+    // Unlike Go's reader and this one, the pem crate's rejects a blank line within a block.
+    let ders = CertificateDer::pem_slice_iter(bundle.as_bytes()).map_while(Result::ok);
+    ders.map(move |der| pem::encode_config(&Pem::new("CERTIFICATE", der.to_vec()), config))
 }

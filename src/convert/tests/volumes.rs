@@ -267,7 +267,7 @@ fn trust_bundles_are_chosen_by_name_or_by_signer_and_labels() {
                 "plain",
                 None,
                 "new",
-                format!("a comment\n{}", pem(&format!("AAAA\r\n{}", "A".repeat(64)))),
+                format!("a comment\n{}", pem(&format!("AAAA\r\n{}\n", "A".repeat(64)))),
             ),
             ("old", Some("s"), "old", pem("CCCC") + &pem("BBBB")),
             ("new", Some("s"), "new", pem("CCCC")),
