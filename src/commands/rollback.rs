@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 
 use super::order::OrderArgs;
 use crate::commands::rescue;
@@ -46,15 +46,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
 
 async fn pin(args: &Args, mut store: Store, id: &WorkloadId, record: &Record) -> Result<()> {
     check_nothing_outranks_a_pin(&store, id, record)?;
-    let revision = match args.to.as_deref() {
-        Some("last-known-good") => rescue::first_whole(&store, id, record, record.ways_back())?,
-        Some(wanted) => rescue::revision(&store, id, record, wanted)?,
-        None => {
-            let newest = record.assigned().map(|entry| &entry.id);
-            let earlier = record.ways_back().filter(|id| record.is_good(id) && Some(*id) != newest);
-            rescue::first_whole(&store, id, record, earlier.chain(record.ways_back()))?
-        }
-    };
+    let revision = choose_revision(&store, id, record, args.to.as_deref())?;
     check_images(&args.order, &store, id, &revision).await?;
     store.amend_orders(|orders| drop(orders.pins.insert(id.clone(), revision.clone())))?;
     say!("Pinned {id} to revision {revision}.");
@@ -69,6 +61,28 @@ async fn pin(args: &Args, mut store: Store, id: &WorkloadId, record: &Record) ->
     }
     say!("Fix the workload, then run: pod-checkpointer rollback --release {id}");
     Ok(())
+}
+
+/// A revision that has failed is chosen only by its name.
+fn choose_revision(
+    store: &Store,
+    id: &WorkloadId,
+    record: &Record,
+    to: Option<&str>,
+) -> Result<RevisionId> {
+    const HINT: &str = "see `history`, and name a revision with --to";
+    match (to, record.last_known_good()) {
+        (Some("last-known-good"), Some(good)) => rescue::revision(store, id, record, good.as_str())
+            .map_err(|error| anyhow!("the last known good of {id}: {error:#}; {HINT}")),
+        (Some("last-known-good") | None, _) => {
+            let newest = record.assigned().map(|entry| &entry.id);
+            let earlier = record.ways_back().filter(|id| record.is_good(id) && Some(*id) != newest);
+            let found = earlier.chain(record.ways_back()).find(|way| store.is_whole(id, way));
+            let none = || anyhow!("{id} has no whole revision that has not failed; {HINT}");
+            found.cloned().ok_or_else(none)
+        }
+        (Some(wanted), _) => rescue::revision(store, id, record, wanted),
+    }
 }
 
 fn check_nothing_outranks_a_pin(store: &Store, id: &WorkloadId, record: &Record) -> Result<()> {

@@ -142,6 +142,24 @@ fn a_rollback_holds_until_it_is_released() {
 }
 
 #[test]
+fn a_rollback_pins_a_failed_revision_only_by_its_name() {
+    let (node, daemon) = rolled_out();
+    drop(daemon);
+    let [good, failed] = revisions(&node).try_into().unwrap();
+    succeeds(&node, "rollback web");
+    succeeds(&node, "rollback --release");
+    let saved = files(&node.workload("web").join("revisions").join(&good));
+    fs::write(saved.iter().find(|path| path.ends_with("key")).unwrap(), "damaged").unwrap();
+
+    let orders = read(&node.path("store/orders.json"));
+    fails(&node, "rollback web --to last-known-good", &format!("revision {good} cannot be used"));
+    fails(&node, "rollback web", "no whole revision that has not failed");
+    assert_eq!(read(&node.path("store/orders.json")), orders);
+    succeeds(&node, &format!("rollback web --to {failed}"));
+    assert_eq!(node.mounted("key").unwrap(), SECOND_KEY);
+}
+
+#[test]
 fn with_no_daemon_a_rollback_touches_no_other_workload_and_needs_no_runtime() {
     let (mut node, daemon) = Node::with_web();
     node.add_parent("other", "its key");
