@@ -18,6 +18,7 @@ mod pki;
 mod reports;
 mod rescue;
 mod secrets;
+mod unpivot;
 
 use std::fmt::Debug;
 use std::thread::{self, JoinHandle};

@@ -15,6 +15,7 @@ use super::steps::{print_plan, unless_interrupted};
 use super::workloads::{STATIC, Workload, node_label};
 use super::{ORDER, Options, Run, checkpointer, static_pod};
 use crate::model::{Component, Record, RevisionId, Role, WorkloadId};
+use crate::observe::credentials::lives_on_bound_token;
 use crate::store::Store;
 
 /// One component on its way to being static.
@@ -135,9 +136,7 @@ impl Run {
         let revision = candidates.find(|revision| store.is_whole(id, revision));
         let revision = revision.context("none of its revisions is whole and has not failed")?;
         ensure!(
-            !store
-                .snapshot(id, revision)
-                .is_some_and(|s| static_pod::needs_parents_token(component, s)),
+            !lives_on_bound_token(&store.read_draft(id, revision)?),
             "it reaches the API with its pod's token, which would die: give it a --kubeconfig"
         );
         let file = self.folders.manifest_path(&file_name(component));

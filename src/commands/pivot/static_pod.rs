@@ -9,7 +9,7 @@ use super::edit::{containers_mut, remove, retain};
 use super::workloads::{MADE_BY_PIVOT, NAMESPACE, is_live};
 use crate::convert::{SERVICE_ACCOUNT_PATH, thousandths};
 use crate::model::pod::{containers, items, text};
-use crate::model::{Component, LiveContent, Snapshot, keys, pod};
+use crate::model::{Component, keys, pod};
 
 /// `template` is the workload's pod, or null if that is gone. It has what a checkpoint gives up.
 pub(super) fn from_export(
@@ -103,13 +103,4 @@ fn asks(pod: &Value, resource: &str) -> u128 {
         thousandths(resources["requests"].get(resource).unwrap_or(&resources["limits"][resource]))
     };
     containers(pod).filter_map(request).sum()
-}
-
-/// Whether it reaches the API with a token that is bound to its parent, and so dies with it.
-pub(super) fn needs_parents_token(component: Component, snapshot: &Snapshot) -> bool {
-    let has_token = snapshot.live.values().any(|f| matches!(f.content, LiveContent::Token(_)));
-    let has_kubeconfig = containers(&snapshot.pod).any(|container| {
-        ["kubeconfig", "config"].iter().any(|f| pod::flag(container, f).is_some())
-    });
-    component != Component::Apiserver && has_token && !has_kubeconfig
 }

@@ -107,7 +107,7 @@ fn named_paths(container: &Value) -> Vec<PathBuf> {
 }
 
 /// Admission gives a token even to a pod that has a kubeconfig and will never read it.
-fn lives_on_bound_token(draft: &Draft) -> bool {
+pub(crate) fn lives_on_bound_token(draft: &Draft) -> bool {
     let containers = items(&draft.snapshot.pod["spec"]["containers"]);
     let (mut by_kubeconfig, mut by_default) = (None, false);
     for container in containers {

@@ -172,18 +172,6 @@ fn requests_go_only_where_two_copies_do_not_fit() {
 }
 
 #[test]
-fn a_scheduler_with_only_its_pods_token_cannot_become_static() {
-    let needs_token = |command: Value| {
-        let container = json!({"name": "c", "image": "i", "command": command});
-        let mut pod = json!({"metadata": {"name": "p"}, "spec": {"containers": [container]}});
-        template::admit(&mut pod, &Value::Null);
-        static_pod::needs_parents_token(Component::Scheduler, &saved(&pod))
-    };
-    assert!(needs_token(json!(["kube-scheduler"])));
-    assert!(!needs_token(json!(["kube-scheduler", "--kubeconfig=/k"])));
-}
-
-#[test]
 fn every_term_of_an_installers_affinity_gets_the_rule_once() {
     const TERMS: &str = "/spec/template/spec/affinity/nodeAffinity/\
         requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms";
