@@ -1,11 +1,12 @@
 //! `completions`: a shell's completion script.
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::CommandFactory;
 use clap_complete::Shell;
+
+use super::output::print;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -26,6 +27,6 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
         "pod-checkpointer",
         &mut script,
     );
-    std::io::stdout().write_all(&script)?;
+    print(script)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,6 +1,6 @@
 //! `history`: a workload's revisions, their verdicts, and what changed between them.
 
-use std::io::Write;
+use std::fmt::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -8,6 +8,7 @@ use clap::ValueEnum;
 use serde::Serialize;
 
 use super::node::NodeArgs;
+use super::output::print;
 use crate::commands::rescue;
 use crate::model::{Record, RevisionId, RevisionRecord, WorkloadId};
 use crate::store::Store;
@@ -61,13 +62,10 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
         earlier = snapshot.or(earlier);
     }
 
-    let mut out = std::io::stdout().lock();
-    match args.output {
-        Format::Json => {
-            writeln!(out, "{:#}", serde_json::json!({"workload": id, "revisions": rows}))?;
-        }
-        Format::Table => print_table(&mut out, &rows)?,
-    }
+    print(match args.output {
+        Format::Json => format!("{:#}\n", serde_json::json!({"workload": id, "revisions": rows})),
+        Format::Table => table(&rows)?,
+    })?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -88,7 +86,8 @@ fn notes(
     notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)).collect()
 }
 
-fn print_table(out: &mut impl Write, rows: &[Row<'_>]) -> std::io::Result<()> {
+fn table(rows: &[Row<'_>]) -> Result<String> {
+    let mut out = String::new();
     writeln!(out, "{:13}{:23}{:11}NOTES", "REVISION", "SAVED", "VERDICT")?;
     for Row { id, saved, verdict, failure, notes, changes } in rows {
         let line = format!("{id:13}{saved:23}{verdict:11}{}", notes.join(", "));
@@ -97,5 +96,5 @@ fn print_table(out: &mut impl Write, rows: &[Row<'_>]) -> std::io::Result<()> {
             writeln!(out, "  {detail}")?;
         }
     }
-    Ok(())
+    Ok(out)
 }

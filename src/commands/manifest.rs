@@ -1,10 +1,10 @@
 //! `manifest`: prints the install manifest.
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
 
+use super::output::print;
 use crate::commands::install;
 
 #[derive(clap::Args)]
@@ -17,6 +17,6 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
-    std::io::stdout().write_all(install::manifest(args.image.as_deref())?.as_bytes())?;
+    print(install::manifest(args.image.as_deref())?)?;
     Ok(ExitCode::SUCCESS)
 }

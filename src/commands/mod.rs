@@ -20,6 +20,7 @@ mod launch;
 mod manifest;
 mod node;
 mod order;
+mod output;
 mod pause;
 mod pivot;
 mod purge;

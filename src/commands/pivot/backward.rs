@@ -8,12 +8,12 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 
 use super::cluster::Master;
-use super::edit::to_yaml;
 use super::manifests::{Folders, StaticPod};
 use super::node::Side;
-use super::steps::{print_plan, unless_interrupted};
+use super::steps::unless_interrupted;
 use super::workloads::{STATIC, Workload, node_label};
 use super::{ORDER, Options, Run, checkpointer, static_pod};
+use crate::commands::output::{print, to_yaml};
 use crate::model::{Component, Record, RevisionId, Role, WorkloadId};
 use crate::observe::credentials::lives_on_bound_token;
 use crate::store::Store;
@@ -42,7 +42,7 @@ pub(crate) async fn unpivot(options: &Options) -> Result<()> {
     let master = run.find_master(options, &run.node.store()?).await?;
     let returns = run.plan_returns(&master, &manifests).await?;
     if options.dry_run {
-        return print_plan(&run.describe(&returns, &master)?);
+        return print(run.describe(&returns, &master)?);
     }
     run.node.cri.check().await?;
     run.steps.done(&format!("{} passes the checks", master.name));

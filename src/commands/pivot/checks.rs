@@ -8,10 +8,10 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 use super::cluster::Master;
-use super::edit::to_yaml;
 use super::manifests::{Folders, StaticPod};
 use super::workloads::{SELF_HOSTED, Workload, node_label};
 use super::{ORDER, Options, Run, checkpointer, daemon_set, diff};
+use crate::commands::output::to_yaml;
 use crate::convert::input::template;
 use crate::convert::{self, Obstacle};
 use crate::model::pod::items;

@@ -1,6 +1,5 @@
 //! Small edits to a pod held as JSON, whose fields are known to have their types.
 
-use anyhow::Result;
 use serde_json::Value;
 
 const HANDLERS: [&str; 5] = [
@@ -42,10 +41,4 @@ pub(super) fn retain(object: &mut Value, list: &str, keep: impl Fn(&Value) -> bo
             remove(object, list);
         }
     }
-}
-
-/// With each flag on one line, as people edit it.
-pub(super) fn to_yaml(object: &Value) -> Result<String> {
-    let unwrapped = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX };
-    Ok(serde_saphyr::to_string_with_options(object, unwrapped)?)
 }

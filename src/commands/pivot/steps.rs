@@ -2,11 +2,13 @@
 
 use std::cell::Cell;
 use std::fmt;
-use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use tokio::signal::unix::{SignalKind, signal};
+
+pub(super) use crate::commands::output::print as print_plan;
 
 /// A new container reaches for its port within a few of these.
 const POLL: Duration = Duration::from_millis(40);
@@ -123,12 +125,4 @@ pub(super) async fn unless_interrupted<T>(work: impl Future<Output = Result<T>>)
         _ = terminate.recv() => "SIGTERM",
     };
     Err(anyhow!("interrupted by {cause}"))
-}
-
-/// Prints a dry run's plan.
-pub(super) fn print_plan(plan: &str) -> Result<()> {
-    match io::stdout().write_all(plan.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot print"),
-        _ => Ok(()),
-    }
 }

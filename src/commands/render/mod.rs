@@ -3,16 +3,17 @@
 mod files;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context as _, ensure};
+use anyhow::ensure;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use clap::ValueEnum;
 use serde_json::{Value, json};
 
+use crate::commands::output::{print, to_yaml};
 use crate::convert;
 use crate::convert::input::{Object, template};
 use crate::convert::{Context, Lookup, NoteKind, ObjectKind, ObjectRef};
@@ -73,11 +74,8 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     }
 
     let manifests: Vec<&Value> = outcomes.iter().flatten().collect();
-    match io::stdout().write_all(args.output.print(&manifests)?.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot print"),
-        _ if manifests.len() < outcomes.len() => Ok(ExitCode::FAILURE),
-        _ => Ok(ExitCode::SUCCESS),
-    }
+    print(args.output.text(&manifests)?)?;
+    Ok(if manifests.len() < outcomes.len() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
 /// The input's core objects, by kind, namespace and name. As in `kubectl apply`, the last one wins.
@@ -196,14 +194,11 @@ fn manifest(snapshot: &Snapshot, parent: &Value) -> Value {
 }
 
 impl Format {
-    fn print(self, manifests: &[&Value]) -> anyhow::Result<String> {
+    fn text(self, manifests: &[&Value]) -> anyhow::Result<String> {
         Ok(match (self, manifests) {
             (_, []) => String::new(),
             (Self::Yaml, _) => {
-                let unwrapped = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX };
-                let documents = manifests.iter().map(|manifest| {
-                    serde_saphyr::to_string_with_options(manifest, unwrapped.clone())
-                });
+                let documents = manifests.iter().copied().map(to_yaml);
                 documents.collect::<Result<Vec<_>, _>>()?.join("---\n")
             }
             (Self::Json, [manifest]) => format!("{manifest:#}\n"),

@@ -5,7 +5,6 @@ mod local;
 mod remote;
 mod table;
 
-use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -16,6 +15,7 @@ use serde::Serialize;
 
 use self::cluster::ClusterArgs;
 use super::node::{NodeArgs, duration};
+use crate::commands::output::print;
 use crate::observe::task;
 use crate::report::NodeStatus;
 
@@ -142,10 +142,8 @@ impl View {
             Format::Json => serde_json::to_string_pretty(&report)? + "\n",
             Format::Yaml => serde_saphyr::to_string(&report)?,
         };
-        match std::io::stdout().write_all(text.as_bytes()) {
-            Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-            _ => Ok(if report.is_safe() { ExitCode::SUCCESS } else { ExitCode::FAILURE }),
-        }
+        print(text)?;
+        Ok(if report.is_safe() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 }
 
