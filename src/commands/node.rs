@@ -12,11 +12,11 @@ use crate::store::Layout;
 #[command(next_help_heading = "This node")]
 pub(crate) struct NodeArgs {
     /// The kubelet's manifest folder
-    #[arg(long, value_name = "DIR", default_value = "/etc/kubernetes/manifests", value_parser = absolute)]
+    #[arg(long, value_name = "DIR", default_value = Layout::DEFAULT_MANIFESTS, value_parser = absolute)]
     pod_manifest_path: PathBuf,
 
     /// The store
-    #[arg(long, value_name = "DIR", default_value = "/etc/kubernetes/checkpoints", value_parser = absolute)]
+    #[arg(long, value_name = "DIR", default_value = Layout::DEFAULT_STORE, value_parser = absolute)]
     checkpoint_path: PathBuf,
 
     /// The file whose lock picks the leader

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::model::{Digest, RevisionId, WorkloadId, manifest_file_name};
+use crate::model::{Digest, ParentName, Placement, RevisionId, WorkloadId, manifest_file_name};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Layout {
@@ -11,7 +11,15 @@ pub(crate) struct Layout {
     pub(crate) manifests: PathBuf,
 }
 
+impl Default for Layout {
+    fn default() -> Self {
+        Self { store: Self::DEFAULT_STORE.into(), manifests: Self::DEFAULT_MANIFESTS.into() }
+    }
+}
+
 impl Layout {
+    pub(crate) const DEFAULT_STORE: &str = "/etc/kubernetes/checkpoints";
+    pub(crate) const DEFAULT_MANIFESTS: &str = "/etc/kubernetes/manifests";
     pub(super) const STATE: &str = "state.json";
     pub(super) const REVISIONS: &str = "revisions";
     pub(super) const LIVE: &str = "live";
@@ -62,6 +70,24 @@ impl Layout {
 
     pub(super) fn live(&self, id: &WorkloadId) -> PathBuf {
         self.workload(id).join(Self::LIVE)
+    }
+
+    /// Where a checkpoint finds its files in this store. It names no node.
+    pub(crate) fn placement<'a>(
+        &self,
+        id: &WorkloadId,
+        revision: &'a RevisionId,
+        parent: &'a ParentName,
+    ) -> Placement<'a> {
+        Placement {
+            revision,
+            parent,
+            node_name: "",
+            files: self.revision(id, revision).join(Self::FILES),
+            live: self.live(id),
+            launcher: self.binary(),
+            static_copy: false,
+        }
     }
 
     pub(crate) fn manifest(&self, id: &WorkloadId, revision: &RevisionId) -> PathBuf {

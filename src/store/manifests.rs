@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::atomic::PRIVATE_FILE;
-use super::{FoundKind, Layout, Store};
+use super::{FoundKind, Store};
 use crate::convert::input;
 use crate::model::{
     Component, ForeignManifest, OurManifest, ParentName, Placement, Record, RevisionId, Role,
@@ -103,13 +103,9 @@ impl Store {
 
     fn render(&self, snapshot: &Snapshot, revision: &RevisionId, record: &Record) -> Value {
         let mut manifest = snapshot.manifest(&Placement {
-            revision,
-            parent: &record.stands_for,
             node_name: &self.header.node_name,
-            files: self.layout.revision(&snapshot.workload, revision).join(Layout::FILES),
-            live: self.layout.live(&snapshot.workload),
-            launcher: self.layout.binary(),
             static_copy: record.own,
+            ..self.layout.placement(&snapshot.workload, revision, &record.stands_for)
         });
         if record.activation > 0 {
             manifest["metadata"]["name"] =

@@ -4,7 +4,7 @@ mod files;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::ensure;
@@ -18,7 +18,8 @@ use crate::convert;
 use crate::convert::input::{Object, template};
 use crate::convert::{Context, Lookup, NoteKind, ObjectKind, ObjectRef};
 use crate::model::pod::text;
-use crate::model::{ImageConfig, ParentName, Placement, RevisionId, Snapshot, keys, pod};
+use crate::model::{ImageConfig, ParentName, RevisionId, Snapshot, keys, pod};
+use crate::store::Layout;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -180,17 +181,8 @@ fn placeholder(object: &ObjectRef, mut keys: BTreeSet<&str>) -> Value {
 fn manifest(snapshot: &Snapshot, parent: &Value) -> Value {
     // A real revision is named after its content, Secrets included, with a salt that only the node has.
     let revision = RevisionId::placeholder();
-    let store = Path::new("/etc/kubernetes/checkpoints");
-    let workload = store.join("workloads").join(snapshot.workload.to_string().replace('/', "_"));
-    snapshot.manifest(&Placement {
-        revision: &revision,
-        parent: &ParentName { name: pod::name(parent).into(), uid: pod::uid(parent).into() },
-        node_name: "",
-        files: workload.join(format!("revisions/{revision}/files")),
-        live: workload.join("live"),
-        launcher: store.join("bin/pod-checkpointer"),
-        static_copy: false,
-    })
+    let parent = ParentName { name: pod::name(parent).into(), uid: pod::uid(parent).into() };
+    snapshot.manifest(&Layout::default().placement(&snapshot.workload, &revision, &parent))
 }
 
 impl Format {
