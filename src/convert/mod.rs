@@ -48,6 +48,17 @@ pub(crate) enum ObjectKind {
     TrustBundles,
 }
 
+impl ObjectKind {
+    /// Part of a revision's content, and so of its name: it must never change.
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Secret => "Secret",
+            Self::ConfigMap => "ConfigMap",
+            Self::TrustBundles => "TrustBundles",
+        }
+    }
+}
+
 impl ObjectRef {
     /// All of the cluster's ClusterTrustBundles, as the `items` of one list: a pod may select them by label.
     pub(crate) const TRUST_BUNDLES: Self =
@@ -56,7 +67,7 @@ impl ObjectRef {
 
 impl fmt::Display for ObjectRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} {}/{}", self.kind, self.namespace, self.name)
+        write!(f, "{} {}/{}", self.kind.as_str(), self.namespace, self.name)
     }
 }
 

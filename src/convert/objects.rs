@@ -130,7 +130,7 @@ impl<'c> Converter<'_, 'c> {
                 return None;
             }
         };
-        let source = format!("{:?} {}, key {key}", object.kind, object.name);
+        let source = format!("{} {}, key {key}", object.kind.as_str(), object.name);
         self.draft.snapshot.sources.insert(source, Digest::of(&bytes));
         Some(bytes)
     }

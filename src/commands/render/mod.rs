@@ -119,7 +119,7 @@ impl<'a> Cluster<'a> {
         let mut named = convert::named_keys(&parent);
         named.remove(&ObjectRef::TRUST_BUNDLES);
         for (object, keys) in named {
-            let found = self.find(&format!("{:?}", object.kind), &object.namespace, &object.name);
+            let found = self.find(object.kind.as_str(), &object.namespace, &object.name);
             let value = found.cloned().unwrap_or_else(|| {
                 remark("absent", &format!("{object} is not in the input, so its keys are assumed"));
                 placeholder(&object, keys)
