@@ -177,7 +177,7 @@ pub(crate) fn convert_or_list(
     let mut spec = converter.spec();
     converter.drop_gated_values(&mut spec);
     converter.volumes(&mut spec);
-    for (field, container) in containers_mut(&mut spec) {
+    for (field, container) in pod::containers_by_field(&mut spec) {
         converter.container(&field, container);
     }
 
@@ -256,17 +256,6 @@ impl<'a, 'c> Converter<'a, 'c> {
         }
         name
     }
-}
-
-/// Each init container, sidecar and ordinary container, with the field that notes call it by.
-fn containers_mut(spec: &mut Value) -> impl Iterator<Item = (String, &mut Value)> {
-    let fields = spec.as_object_mut().into_iter().flatten();
-    let lists = fields.filter(|(list, _)| matches!(list.as_str(), "containers" | "initContainers"));
-    lists.flat_map(|(list, containers)| {
-        containers.as_array_mut().into_iter().flatten().map(move |container| {
-            (format!("spec.{list}[{}]", pod::text(&container["name"])), container)
-        })
-    })
 }
 
 /// Removes a field, and gives its value unless that says nothing.

@@ -5,10 +5,10 @@
 
 use serde_json::{Value, json};
 
+use super::Converter;
 use super::NoteKind::Rewritten;
 use super::projection::{Content, cleaned};
-use super::{Converter, containers_mut};
-use crate::model::pod::{items, text};
+use crate::model::pod::{containers_by_field, items, text};
 use crate::model::{Access, Digest, Entry, LiveContent, LiveFile, Mount, RelativePath, pod};
 
 /// What the ServiceAccount admission plugin calls its volume, before five random characters.
@@ -74,7 +74,7 @@ impl Converter<'_, '_> {
             self.add_entry(field, &format!("{root}/{path}"), Entry::Folder(folder), folder);
         }
 
-        for (field, container) in containers_mut(spec) {
+        for (field, container) in containers_by_field(spec) {
             self.redirect_mounts(&field, container, parents_name, &name, &linked);
         }
         if let Ok(root) = RelativePath::try_from(root) {

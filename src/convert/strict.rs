@@ -4,8 +4,8 @@
 use serde_json::Value;
 
 use super::NoteKind::{Dropped, Warning};
-use super::{Converter, containers_mut, is_dns_label, set_list, take};
-use crate::model::pod::{items, text};
+use super::{Converter, is_dns_label, set_list, take};
+use crate::model::pod::{containers_by_field, items, text};
 
 impl Converter<'_, '_> {
     pub(super) fn drop_gated_values(&mut self, spec: &mut Value) {
@@ -22,7 +22,7 @@ impl Converter<'_, '_> {
             }
             set_list(config, "searches", kept);
         }
-        for (field, container) in containers_mut(spec) {
+        for (field, container) in containers_by_field(spec) {
             // Only a sidecar's is gated.
             if take(container, "resizePolicy").is_some() {
                 self.note(Dropped, format!("{field}.resizePolicy"), "a static pod is not resized");

@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use super::NoteKind::Warning;
 use super::fields::Fate;
-use super::{Converter, containers_mut, is_dns_label, members, set_list};
-use crate::model::pod::{items, text};
+use super::{Converter, is_dns_label, members, set_list};
+use crate::model::pod::{containers_by_field, items, text};
 
 const NEEDS_THE_API: Fate = Fate::Refuse(
     "this storage is attached or mounted through the API; mount it on the node and use a hostPath",
@@ -101,7 +101,7 @@ impl Converter<'_, '_> {
     }
 
     fn check_mounts(&mut self, spec: &mut Value) {
-        for (field, container) in containers_mut(spec) {
+        for (field, container) in containers_by_field(spec) {
             for name in items(&container["volumeMounts"]).map(|mount| text(&mount["name"])) {
                 if !items(&self.parent["spec"]["volumes"]).any(|volume| volume["name"] == name) {
                     let field = format!("{field}.volumeMounts[{name}]");

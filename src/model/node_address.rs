@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use serde_json::{Value, json};
 
 use crate::model::keys;
-use crate::model::pod::{items, text};
+use crate::model::pod::{containers_mut, items, items_mut, text};
 
 pub(crate) const HOST_FIELDS: [&str; 2] = ["status.hostIP", "status.hostIPs"];
 /// On the host's network these are the node's address too.
@@ -19,13 +19,11 @@ pub(crate) fn is_read(container: &Value, fields: &[&str]) -> bool {
 /// Answers, in the kubelet's place, the variables that ask for the node's address.
 pub(crate) fn freeze(manifest: &mut Value, address: IpAddr) {
     let host_network = manifest["spec"]["hostNetwork"] == true;
-    for list in ["initContainers", "containers"] {
-        for container in items_mut(&mut manifest["spec"], list) {
-            for variable in items_mut(container, "env") {
-                let field = field_path(variable);
-                if HOST_FIELDS.contains(&field) || (host_network && POD_FIELDS.contains(&field)) {
-                    *variable = json!({"name": variable["name"], "value": address});
-                }
+    for container in containers_mut(&mut manifest["spec"]) {
+        for variable in items_mut(container, "env") {
+            let field = field_path(variable);
+            if HOST_FIELDS.contains(&field) || (host_network && POD_FIELDS.contains(&field)) {
+                *variable = json!({"name": variable["name"], "value": address});
             }
         }
     }
@@ -34,13 +32,6 @@ pub(crate) fn freeze(manifest: &mut Value, address: IpAddr) {
 
 fn field_path(variable: &Value) -> &str {
     text(&variable["valueFrom"]["fieldRef"]["fieldPath"])
-}
-
-fn items_mut<'a>(
-    object: &'a mut Value,
-    field: &str,
-) -> impl Iterator<Item = &'a mut Value> + use<'a> {
-    object.get_mut(field).and_then(Value::as_array_mut).into_iter().flatten()
 }
 
 #[cfg(test)]

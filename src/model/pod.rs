@@ -1,4 +1,4 @@
-//! Lenient reads of a pod held as JSON. A typed round trip would drop the fields of newer clusters.
+//! Lenient access to a pod held as JSON. A typed round trip would drop the fields of newer clusters.
 
 use serde_json::Value;
 
@@ -7,6 +7,11 @@ use crate::model::keys;
 /// The items of a list, or none if the value is anything else.
 pub(crate) fn items(list: &Value) -> std::slice::Iter<'_, Value> {
     list.as_array().map(Vec::as_slice).unwrap_or_default().iter()
+}
+
+/// The items of an object's list. Unlike indexing, this adds no field that is absent.
+pub(crate) fn items_mut<'a>(object: &'a mut Value, list: &str) -> std::slice::IterMut<'a, Value> {
+    object.get_mut(list).and_then(Value::as_array_mut).map(|all| all.iter_mut()).unwrap_or_default()
 }
 
 /// A string, or the empty one, which is how the API reads an absent string.
@@ -60,6 +65,22 @@ pub(crate) fn near_miss(pod: &Value) -> Option<(&'static str, &str)> {
 /// Init containers, sidecars and ordinary containers.
 pub(crate) fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
     items(&pod["spec"]["initContainers"]).chain(items(&pod["spec"]["containers"]))
+}
+
+/// Every container of a pod's spec.
+pub(crate) fn containers_mut(spec: &mut Value) -> impl Iterator<Item = &mut Value> {
+    containers_by_field(spec).map(|(_, container)| container)
+}
+
+/// The same, each with the field that messages call it by.
+pub(crate) fn containers_by_field(spec: &mut Value) -> impl Iterator<Item = (String, &mut Value)> {
+    let fields = spec.as_object_mut().into_iter().flatten();
+    let lists = fields.filter(|(list, _)| matches!(list.as_str(), "containers" | "initContainers"));
+    lists.flat_map(|(list, containers)| {
+        let containers = containers.as_array_mut().into_iter().flatten();
+        containers
+            .map(move |container| (format!("spec.{list}[{}]", text(&container["name"])), container))
+    })
 }
 
 pub(crate) fn command_line(container: &Value) -> impl Iterator<Item = &str> {

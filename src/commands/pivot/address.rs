@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde_json::{Value, json};
 
 use super::edit::{for_each_action, remove, retain};
-use crate::model::pod::{items, text};
+use crate::model::pod::{items, items_mut, text};
 
 const VARIABLE: &str = "HOST_IP";
 const REFERENCE: &str = "$(HOST_IP)";
@@ -83,7 +83,7 @@ fn replace_address(word: &str, address: &str) -> String {
 fn rewrite_words(container: &mut Value, rewrite: impl Fn(&str) -> String) -> bool {
     let mut changed = false;
     for field in ["command", "args"] {
-        for word in container.get_mut(field).and_then(Value::as_array_mut).into_iter().flatten() {
+        for word in items_mut(container, field) {
             let new = rewrite(text(word));
             changed |= new != text(word);
             *word = new.into();

@@ -6,8 +6,9 @@ use serde_json::{Map, Value, json};
 
 use super::address;
 use super::cluster::Master;
-use super::edit::{containers_mut, for_each_action, remove};
+use super::edit::{for_each_action, remove};
 use super::workloads::{MADE_BY_PIVOT, NAMESPACE, SELF_HOSTED, node_label};
+use crate::model::pod::containers_mut;
 use crate::model::{Component, keys, pod};
 
 /// On an apiserver's pod: the address that kubeadm finds this master by.

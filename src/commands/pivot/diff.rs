@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use serde_json::Value;
 
 use super::address;
-use super::edit::{containers_mut, remove};
-use crate::model::pod::text;
+use super::edit::remove;
+use crate::model::pod::{containers_mut, text};
 
 /// Lines that only `old` has, marked `-`, and that only `new` has, marked `+`. Both specs must have
 /// the API's defaults. Where a pod may run, and the order of flags and named items, do not count.

@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+pub(super) use crate::model::pod::containers_mut;
+
 const HANDLERS: [&str; 5] = [
     "/livenessProbe",
     "/readinessProbe",
@@ -9,12 +11,6 @@ const HANDLERS: [&str; 5] = [
     "/lifecycle/postStart",
     "/lifecycle/preStop",
 ];
-
-pub(super) fn containers_mut(spec: &mut Value) -> impl Iterator<Item = &mut Value> {
-    let fields = spec.as_object_mut().into_iter().flatten();
-    let lists = fields.filter(|(list, _)| matches!(list.as_str(), "containers" | "initContainers"));
-    lists.filter_map(|(_, containers)| containers.as_array_mut()).flatten()
-}
 
 /// Each probe and hook that connects to a port.
 pub(super) fn for_each_action(container: &mut Value, mut visit: impl FnMut(&mut Value)) {

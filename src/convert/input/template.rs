@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::convert::SERVICE_ACCOUNT_PATH;
 use crate::model::pod;
-use crate::model::pod::{items, text};
+use crate::model::pod::{containers_mut, items, text};
 
 /// Stands for the random part of a generated name.
 const SUFFIX: &str = "xxxxx";
@@ -94,14 +94,11 @@ pub(crate) fn admit(pod: &mut Value, account: &Value) {
     let is_new = existing.is_none();
     let name = existing.map_or_else(|| format!("kube-api-access-{SUFFIX}"), str::to_owned);
     let mut is_mounted = false;
-    for list in ["initContainers", "containers"] {
-        for container in spec.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
-            if !items(&container["volumeMounts"]).any(|m| m["mountPath"] == SERVICE_ACCOUNT_PATH) {
-                let mount =
-                    json!({"name": name, "mountPath": SERVICE_ACCOUNT_PATH, "readOnly": true});
-                append(container, "volumeMounts", mount);
-                is_mounted = true;
-            }
+    for container in containers_mut(spec) {
+        if !items(&container["volumeMounts"]).any(|m| m["mountPath"] == SERVICE_ACCOUNT_PATH) {
+            let mount = json!({"name": name, "mountPath": SERVICE_ACCOUNT_PATH, "readOnly": true});
+            append(container, "volumeMounts", mount);
+            is_mounted = true;
         }
     }
     if is_mounted && is_new {
