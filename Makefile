@@ -1,4 +1,4 @@
-# Everything here but `check` and `image` needs root. docs/testing.md has the details.
+# Everything here but `check`, `advisories` and `image` needs root. docs/testing.md has the details.
 
 # The version of Kubernetes.
 K8S ?= 1.34.3
@@ -18,7 +18,7 @@ HARNESS := target/debug/e2e --kubernetes $(K8S)
 SIMULATION := cargo test --locked --lib --config profile.dev.package.pod-checkpointer.opt-level=2 every_promise
 SCRIPTS = $(shell grep -rlE '^.!/(usr/)?bin/(env )?(ba)?sh' . --exclude-dir=.git --exclude-dir=target)
 
-.PHONY: test check lint-shipping e2e soak demo bench image release harness setup
+.PHONY: test check lint-shipping advisories linters e2e soak demo bench image release harness setup
 .NOTPARALLEL:
 
 # The cluster runs the image that the Dockerfile gives.
@@ -33,12 +33,19 @@ check: setup lint-shipping
 	RUST_TEST_THREADS=6 cargo test --locked --workspace
 	SIMULATION_SEEDS=0..2000 $(SIMULATION)
 
-lint-shipping: setup
-	e2e/linters.sh $(LINTERS)
+lint-shipping: linters
 	@# Through env, because some versions of make search only the PATH that they started with.
 	env promtool check rules manifests/alerts.yaml
 	env promtool test rules tests/alerts.yaml
 	env actionlint .github/workflows/*.yml
+	env cargo-deny --locked --workspace check bans licenses sources
+
+# Apart from `check`: it needs the internet, and its verdict changes with no change of ours.
+advisories: linters
+	env cargo-deny --locked --workspace check advisories
+
+linters: setup
+	e2e/linters.sh $(LINTERS)
 
 e2e: release harness
 	$(HARNESS) run $(FLAGS) $(ONLY)

@@ -1,10 +1,11 @@
 #!/bin/bash
-# Puts promtool and actionlint into the folder given, unless they are on PATH. It needs no root.
+# Puts promtool, actionlint and cargo-deny into the folder given, unless they are on PATH. It needs no root.
 set -euo pipefail
 mkdir -p "$1"
 bin=$(realpath "$1")
 PATH=$bin:$PATH
 actionlint_version=1.7.12
+cargo_deny_version=0.19.0
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -18,15 +19,34 @@ if ! command -v promtool >/dev/null; then
   install package/usr/bin/promtool "$bin"
 fi
 
-if command -v actionlint >/dev/null; then
-  exit
-elif command -v micromamba >/dev/null; then
-  micromamba create --yes --quiet --prefix "$scratch/env" --channel conda-forge "actionlint=$actionlint_version"
-  install env/bin/actionlint "$bin"
-else
-  release=https://github.com/rhysd/actionlint/releases/download/v$actionlint_version
+# Takes a program from conda-forge if micromamba is there, or else by the function given.
+provide() {
+  local program=$1 version=$2 from_release=$3
+  if command -v "$program" >/dev/null; then
+    return
+  elif command -v micromamba >/dev/null; then
+    micromamba create --yes --quiet --prefix "$scratch/$program" --channel conda-forge "$program=$version"
+    install "$program/bin/$program" "$bin"
+  else
+    "$from_release"
+  fi
+}
+
+actionlint_release() {
+  local release=https://github.com/rhysd/actionlint/releases/download/v$actionlint_version archive
   archive=actionlint_${actionlint_version}_linux_$(dpkg --print-architecture).tar.gz
   curl -fsSL --remote-name "$release/$archive"
   curl -fsSL "$release/actionlint_${actionlint_version}_checksums.txt" | sha256sum --check --ignore-missing
   tar -xzf "$archive" -C "$bin" actionlint
-fi
+}
+
+cargo_deny_release() {
+  local release=https://github.com/EmbarkStudios/cargo-deny/releases/download/$cargo_deny_version name
+  name=cargo-deny-$cargo_deny_version-$(uname -m)-unknown-linux-musl
+  curl -fsSL --remote-name "$release/$name.tar.gz"
+  echo "$(curl -fsSL "$release/$name.tar.gz.sha256" | cut -c1-64)  $name.tar.gz" | sha256sum --check
+  tar -xzf "$name.tar.gz" -C "$bin" --strip-components 1 "$name/cargo-deny"
+}
+
+provide actionlint "$actionlint_version" actionlint_release
+provide cargo-deny "$cargo_deny_version" cargo_deny_release
