@@ -3,10 +3,13 @@
 //! The product is the `pod-checkpointer` binary. The library exposes nothing but its entry point.
 
 mod commands;
+#[cfg_attr(not(test), deny(clippy::disallowed_methods, clippy::disallowed_types))]
 mod convert;
 mod daemon;
+#[cfg_attr(not(test), deny(clippy::disallowed_methods, clippy::disallowed_types))]
 mod model;
 mod observe;
+#[cfg_attr(not(test), deny(clippy::disallowed_methods, clippy::disallowed_types))]
 mod plan;
 mod report;
 #[cfg(test)]

@@ -6,17 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::disk::{Disk, FoundKind};
+use super::temporary::{TEMPORARY, is_temporary};
 use crate::model::{Access, Digest};
-
-/// The dot hides it from the kubelet, and the rest tells it from other tools' dot files.
-const TEMPORARY: &str = ".pod-checkpointer-tmp-";
 
 pub(super) const PRIVATE_FILE: Access = Access::mode(0o600);
 pub(super) const PRIVATE_FOLDER: Access = Access::mode(0o700);
-
-pub(super) fn is_temporary(name: &str) -> bool {
-    name.starts_with(TEMPORARY)
-}
 
 impl dyn Disk + '_ {
     /// Creates or replaces a file.

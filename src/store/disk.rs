@@ -11,7 +11,7 @@ use std::time::Duration;
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Uid, XattrFlags};
 
 use super::Layout;
-use super::atomic::is_temporary;
+use super::temporary::is_temporary;
 use crate::model::Access;
 use crate::store::watchdog;
 

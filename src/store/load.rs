@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::atomic::is_temporary;
 use super::revisions::Index;
+use super::temporary::is_temporary;
 use super::{Layout, Store};
 use crate::model::{Record, RevisionId, RevisionRecord, State, StoredRevision, WorkloadId};
 

@@ -19,6 +19,7 @@ mod memory_disk;
 mod orders;
 mod revisions;
 mod sealed;
+mod temporary;
 #[cfg(test)]
 mod tests;
 mod tidy;
@@ -33,7 +34,7 @@ use anyhow::{Context, Result, bail};
 use rustix::rand::GetRandomFlags;
 
 pub(crate) use self::apply::{Outcome, fault};
-use self::atomic::{PRIVATE_FOLDER, is_temporary};
+use self::atomic::PRIVATE_FOLDER;
 pub(crate) use self::change::{Removal, Save};
 pub(crate) use self::disk::{Disk, Found, FoundKind, HostDisk};
 pub(crate) use self::header::{Cluster, Header};
@@ -43,6 +44,7 @@ use self::manifests::Scanned;
 #[cfg(test)]
 pub(crate) use self::memory_disk::{Fault, MemoryDisk};
 use self::sealed::twin_paths;
+use self::temporary::is_temporary;
 use crate::model::{Access, OnDisk, Orders, Record, Records, RevisionId, Snapshot, WorkloadId};
 
 pub(crate) struct Store {

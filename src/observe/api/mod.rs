@@ -5,6 +5,7 @@ mod backoff;
 mod credentials;
 mod evidence;
 mod follower;
+mod gathering;
 mod kubelet;
 mod lease;
 mod link;
@@ -25,8 +26,8 @@ use tokio::sync::{Notify, watch};
 
 pub(crate) use self::backoff::Backoff;
 pub(crate) use self::credentials::{Credentials, KUBELET_FILES, client, server};
-use self::evidence::Gathering;
 use self::follower::{Follower, Query, Selection, View};
+use self::gathering::Gathering;
 pub(crate) use self::kubelet::Kubelet;
 pub(crate) use self::lease::Renewals;
 use self::link::{Link, Look};
