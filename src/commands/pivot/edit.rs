@@ -2,8 +2,6 @@
 
 use serde_json::Value;
 
-pub(super) use crate::model::pod::containers_mut;
-
 const HANDLERS: [&str; 5] = [
     "/livenessProbe",
     "/readinessProbe",

@@ -12,9 +12,10 @@ use super::cluster::Master;
 use super::daemon_set::KUBEADM_ENDPOINT;
 use super::manifests::{Folders, StaticPod};
 use super::node::Side;
-use super::steps::{print_plan, unless_interrupted};
+use super::steps::unless_interrupted;
 use super::workloads::{NAMESPACE, SELF_HOSTED, STATIC, Workload, node_label};
 use super::{Options, Run, checkpointer};
+use crate::commands::output;
 use crate::model::pod::{items, text};
 use crate::model::{ContainerKind, Kind, Role, RuntimePod, Shape, WorkloadId, pod};
 
@@ -41,7 +42,7 @@ pub(crate) async fn pivot(options: &Options, image: Option<&str>) -> Result<()> 
         if plan.install.is_none() {
             checkpointer::check_works(&run.node).await.context("the checkpointer does not work")?;
         }
-        return print_plan(&plan.describe(&run.folders)?);
+        return output::print(&plan.describe(&run.folders)?);
     }
     run.node.cri.check().await?;
     run.steps.done(&format!("{} passes the checks", plan.master.name));

@@ -9,7 +9,6 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
 use super::Options;
-use super::edit::containers_mut;
 use super::manifests::StaticPod;
 use super::steps::Fatal;
 use crate::model::{Origin, Probe, RuntimePod, Shape, WorkloadId, pod};
@@ -217,7 +216,7 @@ fn crash(pod: &RuntimePod, since: Timestamp, layout: &Layout) -> Option<String> 
 /// kubeadm gives the controller manager no readiness probe, so its liveness probe stands in.
 fn probed_shape(pod: &Value) -> Shape {
     let mut by_liveness = pod.clone();
-    for container in containers_mut(&mut by_liveness["spec"]) {
+    for container in pod::containers_mut(&mut by_liveness["spec"]) {
         container["readinessProbe"] = container["livenessProbe"].clone();
     }
     let mut shape = Shape::of(pod);

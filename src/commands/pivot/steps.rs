@@ -8,8 +8,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use tokio::signal::unix::{SignalKind, signal};
 
-pub(super) use crate::commands::output::print as print_plan;
-
 /// A new container reaches for its port within a few of these.
 const POLL: Duration = Duration::from_millis(40);
 const ERASE_LINE: &str = "\r\x1b[K";

@@ -128,3 +128,23 @@ fn cause(error: &impl ToString) -> String {
 fn line_breaks(text: &str) -> u64 {
     text.matches('\n').count() as u64
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    /// The store compares a manifest of its own with what it wrote, and writes it again if it differs.
+    #[test]
+    fn json_is_read_as_it_was_written() {
+        let odd = ('\0'..='\u{ff}').chain("\u{2028}\u{2029}\u{feff}\u{fffe}\u{ffff}🙂".chars());
+        let texts = odd.map(|c| json!(format!("{c} a {c} b {c}")));
+        let numbers = [json!(u64::MAX), json!(i64::MIN), json!(1e21), json!(1.0), json!(0.1)];
+        let words =
+            ["<<", "yes", "~", "null", "0o7", "", &"k".repeat(2000)].map(|w| json!({w: {w: w}}));
+        for value in texts.chain(numbers).chain(words).chain([json!([null, {}, []])]) {
+            let document = json!({"field": value});
+            let read = super::documents(format!("{document:#}").as_bytes()).ok();
+            assert_eq!(read, Some(vec![(1, document)]));
+        }
+    }
+}
