@@ -53,7 +53,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     };
     check()?;
     if !args.yes && !args.force {
-        eprintln!("This stops the checkpoint of {id}, and erases its revisions and Secrets.");
+        tell!("This stops the checkpoint of {id}, and erases its revisions and Secrets.");
         confirm("Erase it?")?;
         // The answer may have been long in coming.
         check()?;
@@ -62,7 +62,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let still_running = task::block_on(rescue::forget(&node, &id))?;
     say!("Erased the checkpoint of {id}, with its Secrets.");
     if let Some(why) = still_running {
-        eprintln!("warning: its containers may run until the kubelet stops them: {why}");
+        tell!("warning: its containers may run until the kubelet stops them: {why}");
     }
     Ok(ExitCode::SUCCESS)
 }

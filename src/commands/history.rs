@@ -1,6 +1,5 @@
 //! `history`: a workload's revisions, their verdicts, and what changed between them.
 
-use std::fmt::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -8,7 +7,7 @@ use clap::ValueEnum;
 use serde::Serialize;
 
 use super::node::NodeArgs;
-use super::output::print;
+use super::output::print_lines;
 use crate::commands::rescue;
 use crate::model::{Record, RevisionId, RevisionRecord, WorkloadId};
 use crate::store::Store;
@@ -62,10 +61,14 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
         earlier = snapshot.or(earlier);
     }
 
-    print(match args.output {
-        Format::Json => format!("{:#}\n", serde_json::json!({"workload": id, "revisions": rows})),
-        Format::Table => table(&rows)?,
-    })?;
+    match args.output {
+        Format::Json => {
+            print_lines(
+                format!("{:#}", serde_json::json!({"workload": id, "revisions": rows})).lines(),
+            )?;
+        }
+        Format::Table => print_lines(table(&rows))?,
+    }
     Ok(ExitCode::SUCCESS)
 }
 
@@ -86,15 +89,14 @@ fn notes(
     notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)).collect()
 }
 
-fn table(rows: &[Row<'_>]) -> Result<String> {
-    let mut out = String::new();
-    writeln!(out, "{:13}{:23}{:11}NOTES", "REVISION", "SAVED", "VERDICT")?;
+fn table(rows: &[Row<'_>]) -> Vec<String> {
+    let mut lines = vec![format!("{:13}{:23}{:11}NOTES", "REVISION", "SAVED", "VERDICT")];
     for Row { id, saved, verdict, failure, notes, changes } in rows {
-        let line = format!("{id:13}{saved:23}{verdict:11}{}", notes.join(", "));
-        writeln!(out, "{}", line.trim_end())?;
-        for detail in failure.iter().map(|why| format!("failed: {why}")).chain(changes.clone()) {
-            writeln!(out, "  {detail}")?;
-        }
+        lines.push(
+            format!("{id:13}{saved:23}{verdict:11}{}", notes.join(", ")).trim_end().to_owned(),
+        );
+        lines.extend(failure.map(|why| format!("  failed: {why}")));
+        lines.extend(changes.iter().map(|change| format!("  {change}")));
     }
-    Ok(out)
+    lines
 }

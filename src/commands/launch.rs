@@ -30,7 +30,7 @@ pub(crate) fn run_if_asked() -> Option<ExitCode> {
         }
         Err(error) => (125, error),
     };
-    eprintln!("pod-checkpointer launcher: {error:#}");
+    tell!("pod-checkpointer launcher: {error:#}");
     Some(ExitCode::from(code))
 }
 

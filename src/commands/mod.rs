@@ -1,11 +1,17 @@
 //! Arguments and output, one file a command.
 
-/// Like `println!`, but a rescue goes on when its terminal has gone.
+/// One line on standard output.
 macro_rules! say {
-    ($($words:tt)*) => {{
-        use std::io::Write as _;
-        let _unheard = writeln!(std::io::stdout(), $($words)*);
-    }};
+    ($($words:tt)*) => {
+        crate::commands::output::line(std::io::stdout(), format_args!($($words)*))
+    };
+}
+
+/// One line on standard error.
+macro_rules! tell {
+    ($($words:tt)*) => {
+        crate::commands::output::line(std::io::stderr(), format_args!($($words)*))
+    };
 }
 
 mod adoption;
@@ -116,7 +122,7 @@ pub fn run() -> ExitCode {
 
 fn exit(outcome: anyhow::Result<ExitCode>) -> ExitCode {
     outcome.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        tell!("error: {error:#}");
         ExitCode::FAILURE
     })
 }
@@ -129,6 +135,6 @@ fn usage(error: &clap::Error) -> ExitCode {
     let text = error.to_string();
     let cause: Vec<&str> =
         text.lines().take_while(|line| !line.is_empty()).map(str::trim).collect();
-    eprintln!("{}; see --help", cause.join(" "));
+    tell!("{}; see --help", cause.join(" "));
     ExitCode::from(2)
 }

@@ -46,7 +46,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let still_running = task::block_on(rescue::purge(&args.order.local_node(), args.force))?;
     say!("Erased every checkpoint, with its Secrets.");
     if let Some(why) = still_running {
-        eprintln!("warning: their containers may run until the kubelet stops them: {why}");
+        tell!("warning: their containers may run until the kubelet stops them: {why}");
     }
     if had_daemon {
         say!(
@@ -58,9 +58,9 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
 }
 
 fn ask(store: &Store) -> Result<()> {
-    eprintln!("This erases the checkpoints of: {}.", rescue::list(store.records().keys()));
+    tell!("This erases the checkpoints of: {}.", rescue::list(store.records().keys()));
     if store.records().values().any(|record| record.role.is_essential()) {
-        eprintln!("The self-hosted control plane will then not start on this node after a reboot.");
+        tell!("The self-hosted control plane will then not start on this node after a reboot.");
     }
     confirm("Erase them?")
 }

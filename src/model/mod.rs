@@ -12,6 +12,7 @@ mod reason;
 mod record;
 mod revision;
 mod shape;
+mod text;
 mod token;
 mod workload;
 
@@ -23,5 +24,6 @@ pub(crate) use self::reason::*;
 pub(crate) use self::record::*;
 pub(crate) use self::revision::*;
 pub(crate) use self::shape::*;
+pub(crate) use self::text::*;
 pub(crate) use self::token::*;
 pub(crate) use self::workload::*;

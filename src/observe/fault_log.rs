@@ -23,3 +23,20 @@ impl FaultLog {
         outcome.ok()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use anyhow::anyhow;
+
+    use super::FaultLog;
+
+    #[test]
+    fn a_fault_is_forgotten_when_its_own_work_succeeds() {
+        let mut log = FaultLog::default();
+        log.check::<()>("write", Err(anyhow!("the disk is full")));
+        log.check("read", Ok(()));
+        assert!(log.0.contains_key("write"));
+        log.check("write", Ok(()));
+        assert!(log.0.is_empty());
+    }
+}

@@ -15,7 +15,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
 use super::request::{DEADLINE, Retries};
-use crate::model::Decision;
+use crate::model::{Decision, printable};
 use crate::observe::api::{Failure, untyped, within};
 use crate::observe::task::{self, Task};
 
@@ -190,6 +190,7 @@ impl Queue {
 impl Entry {
     fn event(&self, node: &str) -> DynamicObject {
         let Decision { workload, parent, kind, why } = &self.decision;
+        let why = printable(why);
         let event = DynamicObject::new(&self.name, &ApiResource::erase::<Event>(&()));
         event.within(&workload.namespace).data(json!({
             "involvedObject": {

@@ -1,6 +1,7 @@
 //! One line for each decision, and two for each outage: its start and its end.
 
 use std::collections::BTreeMap;
+use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use tracing::Level;
@@ -9,7 +10,7 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
 use super::{NodeStatus, Pass};
-use crate::model::{Decision, Finding, Problem, WorkloadId};
+use crate::model::{Decision, Finding, Problem, WorkloadId, printable};
 
 /// A list that fails for less than this is just the start or the end of an outage.
 const LIST_PATIENCE: Duration = Duration::from_secs(10);
@@ -18,11 +19,25 @@ const LIST_PATIENCE: Duration = Duration::from_secs(10);
 /// and that may be a Secret.
 pub(crate) fn start_logging(json: bool) {
     let ours = Targets::new().with_target("pod_checkpointer", Level::INFO);
-    let lines = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
+    let lines = tracing_subscriber::fmt().with_writer(|| Stderr).with_target(false);
     if json {
         lines.json().flatten_event(true).finish().with(ours).init();
     } else {
         lines.finish().with(ours).init();
+    }
+}
+
+/// The subscriber writes each line with one call.
+struct Stderr;
+
+impl Write for Stderr {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let line = printable(String::from_utf8_lossy(bytes.trim_ascii_end())) + "\n";
+        io::stderr().write_all(line.as_bytes()).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

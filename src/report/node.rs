@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use super::NodeStatus;
 use super::request::{DEADLINE, Retries};
-use crate::model::{keys, pod};
+use crate::model::{keys, pod, printable};
 use crate::observe::api::{Failure, untyped, within};
 use crate::observe::task::{self, Task};
 
@@ -116,7 +116,7 @@ pub(super) fn patch(node: &Value, status: &NodeStatus, now: Timestamp) -> Option
 }
 
 fn annotation(status: &NodeStatus) -> String {
-    let whole = json!(status).to_string();
+    let whole = printable(json!(status));
     if whole.len() <= LARGEST_ANNOTATION {
         return whole;
     }
@@ -124,12 +124,12 @@ fn annotation(status: &NodeStatus) -> String {
     brief.workloads.retain(|workload| workload.own || workload.essential);
     brief.reasons.truncate(MOST_FINDINGS);
     brief.warnings.truncate(MOST_FINDINGS);
-    json!(brief).to_string()
+    printable(json!(brief))
 }
 
 fn condition(status: &NodeStatus) -> Value {
     let findings = status.reasons.iter().chain(&status.warnings).take(MOST_FINDINGS);
-    let details = findings.map(ToString::to_string).collect::<Vec<_>>().join(" ");
+    let details = findings.map(printable).collect::<Vec<_>>().join(" ");
     let (truth, reason, message) = match status.reasons.first() {
         Some(first) => ("False", first.reason.as_str(), details),
         None => ("True", "SafeToReboot", format!("Safe to reboot. {details}").trim().to_owned()),

@@ -21,6 +21,7 @@ pub(crate) enum Fault {
     Hangs,
     /// Sandboxes are still listed.
     ContainersUnavailable,
+    StopUnavailable,
 }
 
 #[derive(Default)]
@@ -99,6 +100,7 @@ impl Runtime {
             Some(Fault::Hangs) => std::future::pending().await,
             Some(Fault::Unimplemented) => Err(UNIMPLEMENTED),
             Some(Fault::ContainersUnavailable) if lists_containers => Err(UNAVAILABLE),
+            Some(Fault::StopUnavailable) if method.ends_with("StopContainer") => Err(UNAVAILABLE),
             _ => self.machine().call(&method, &body.to_bytes()).ok_or(UNIMPLEMENTED),
         };
         let mut trailers = HeaderMap::new();

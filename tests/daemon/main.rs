@@ -12,6 +12,7 @@ mod frozen;
 mod letting_go;
 mod life;
 mod load;
+mod logging;
 mod node;
 mod objects;
 mod pki;

@@ -29,7 +29,7 @@ impl Leader {
 }
 
 /// Runs a command while a kubelet starts each new manifest. Gives its exit code and all it said.
-fn run(node: &Node, words: &str) -> (i32, String) {
+pub(crate) fn run(node: &Node, words: &str) -> (i32, String) {
     let mut command = Command::new(assert_cmd::cargo::cargo_bin("pod-checkpointer"));
     command.args(words.split(' ')).current_dir(node.path("")).stdin(Stdio::null());
     command.args(["--pod-manifest-path=manifests", "--checkpoint-path=store", "--lock-file=lock"]);

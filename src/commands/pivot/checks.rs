@@ -146,11 +146,13 @@ impl Run {
     async fn check_same(&self, ours: &Workload, made: &Workload, master: &Master) -> Result<()> {
         let here = self.api.rehearse(made).await?;
         let difference = diff::between(&ours.pod["spec"], &here, master.address);
+        for line in &difference {
+            tell!("{line}");
+        }
         ensure!(
             difference.is_empty(),
-            "it (+) differs from {} (-). Make them agree, and run pivot again:\n{}",
-            ours.id,
-            difference.join("\n")
+            "it (+) differs from {} (-) in the lines above. Make them agree, and run pivot again",
+            ours.id
         );
         Ok(())
     }

@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::model::printable;
+
 /// A new container reaches for its port within a few of these.
 const POLL: Duration = Duration::from_millis(40);
 const ERASE_LINE: &str = "\r\x1b[K";
@@ -72,7 +74,7 @@ impl Steps {
                 }
                 Err(why) if self.on_terminal => {
                     let line = format!("{}  waiting: {why:#}", self.clock());
-                    self.print(&line.replace('\n', " ").chars().take(WIDTH).collect::<String>());
+                    self.print(&printable(line).chars().take(WIDTH).collect::<String>());
                 }
                 Err(_) => {}
             }
@@ -87,7 +89,7 @@ impl Steps {
     }
 
     pub(super) fn say(&self, line: &str) {
-        self.print(&format!("{}  {line}\n", self.clock()));
+        self.print(&format!("{}  {}\n", self.clock(), printable(line)));
     }
 
     fn clock(&self) -> String {

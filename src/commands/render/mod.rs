@@ -3,7 +3,6 @@
 mod files;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -66,12 +65,12 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
             || pod::opts_in(&parent)
         {
             let (namespace, name) = (pod::namespace(&object.value), pod::name(&object.value));
-            tell(&format!("{}: {kind} {namespace}/{name}", object.origin));
+            tell!("{}: {kind} {namespace}/{name}", object.origin);
             outcomes.push(cluster.render(parent));
         }
     }
     if outcomes.is_empty() {
-        tell("the input holds no Pod, DaemonSet, Deployment or StatefulSet");
+        tell!("the input holds no Pod, DaemonSet, Deployment or StatefulSet");
     }
 
     let manifests: Vec<&Value> = outcomes.iter().flatten().collect();
@@ -202,10 +201,5 @@ impl Format {
 }
 
 fn remark(label: &str, sentence: &str) {
-    tell(&format!("  {label:<9} {sentence}"));
-}
-
-/// A reader that has gone away must not change the verdict.
-fn tell(line: &str) {
-    let _ignored = writeln!(io::stderr(), "{line}");
+    tell!("  {label:<9} {sentence}");
 }

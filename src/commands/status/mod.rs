@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use self::cluster::ClusterArgs;
 use super::node::{NodeArgs, duration};
-use crate::commands::output::print;
+use crate::commands::output;
 use crate::observe::task;
 use crate::report::NodeStatus;
 
@@ -137,12 +137,11 @@ impl View {
             }
             tokio::time::sleep(POLL.min(left)).await;
         };
-        let text = match self.output {
-            Format::Table => table::render(&report),
-            Format::Json => serde_json::to_string_pretty(&report)? + "\n",
-            Format::Yaml => serde_saphyr::to_string(&report)?,
-        };
-        print(text)?;
+        match self.output {
+            Format::Table => output::print_lines(table::render(&report))?,
+            Format::Json => output::print_lines(serde_json::to_string_pretty(&report)?.lines())?,
+            Format::Yaml => output::print_lines(serde_saphyr::to_string(&report)?.lines())?,
+        }
         Ok(if report.is_safe() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 }

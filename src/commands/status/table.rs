@@ -7,7 +7,7 @@ use crate::report::{NodeStatus, WorkloadStatus};
 const HEADER: &str = "NODE NAMESPACE NAME STATE SERVED-BY ACTIVE ASSIGNED LAST-KNOWN-GOOD ERROR";
 const NONE: &str = "<none>";
 
-pub(super) fn render(report: &Report) -> String {
+pub(super) fn render(report: &Report) -> Vec<String> {
     let (nodes, names_nodes) = match report {
         Report::Node(status) => (std::slice::from_ref(status), false),
         Report::Cluster { nodes, .. } => (nodes.as_slice(), true),
@@ -22,8 +22,8 @@ pub(super) fn render(report: &Report) -> String {
         remarks(node).map(move |remark| format!("{prefix}{remark}"))
     });
     let paragraphs = [table, remarks.collect(), vec![verdict(report)]];
-    let paragraphs = paragraphs.iter().filter(|lines| !lines.is_empty());
-    paragraphs.map(|lines| lines.join("\n") + "\n").collect::<Vec<_>>().join("\n")
+    let paragraphs: Vec<_> = paragraphs.into_iter().filter(|lines| !lines.is_empty()).collect();
+    paragraphs.join(&String::new())
 }
 
 fn row<'a>(node: &'a str, workload: &'a WorkloadStatus) -> Vec<&'a str> {

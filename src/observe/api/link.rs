@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use k8s_openapi::api::core::v1::Node;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
@@ -16,6 +17,7 @@ use super::credentials::{Connection, Credentials};
 use super::kubelet::Kubelet;
 use super::request::{untyped, within};
 use crate::model::Digest;
+use crate::observe::FaultLog;
 
 /// Activation at boot waits no longer than this for the first look.
 const FIRST_LOOK: Duration = Duration::from_millis(500);
@@ -76,6 +78,7 @@ impl Link {
 
     async fn keep_looking(&self, kubeconfig: Option<PathBuf>, node_name: &str) {
         let mut away_since: Option<Instant> = None;
+        let mut faults = FaultLog::default();
         loop {
             let reloaded = self.reload(kubeconfig.as_deref()).await;
             let client = self.connection.borrow().as_ref().map(|(_, c)| c.client.clone());
@@ -99,7 +102,12 @@ impl Link {
                 tracing::warn!("the API has no Node {node_name}: check --node-name");
             }
             let session = client.filter(|_| outcome.is_ok());
-            let is_new = matches!(reloaded, Ok(true));
+            // With no earlier client, the error has been given as why the API does not answer.
+            let reloaded =
+                reloaded.or_else(|error| self.config().map_or(Ok(false), |_| Err(error)));
+            let is_new = faults
+                .check("reload", reloaded.context("the earlier kubeconfig stays in use"))
+                == Some(true);
             if is_new || session.is_some() != self.session.borrow().is_some() {
                 self.session.send_replace(session);
             }
