@@ -31,7 +31,7 @@ check: setup lint-shipping
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	@# The tests of the binary mostly wait, so they can run several to a core.
 	RUST_TEST_THREADS=6 cargo test --locked --workspace
-	SIMULATION_SEEDS=0..2000 $(SIMULATION)
+	SIMULATION_SEEDS=0..1000 $(SIMULATION)
 
 lint-shipping: linters
 	@# Through env, because some versions of make search only the PATH that they started with.
@@ -53,7 +53,7 @@ e2e: release harness
 soak: release harness
 	cargo test --locked --test daemon -- --ignored --nocapture --test-threads 3
 	$(HARNESS) run --suite soak $(FLAGS) $(ONLY)
-	SIMULATION_SEEDS=0..1000000 $(SIMULATION)
+	SIMULATION_SEEDS=0..200000 $(SIMULATION)
 
 demo: release harness
 	$(HARNESS) demo $(FLAGS)

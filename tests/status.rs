@@ -168,6 +168,7 @@ fn the_stored_status_holds_only_while_a_daemon_has_the_lock() {
     lock.lock().unwrap();
     let alive = node.json();
     assert!(!reasons(&alive).contains(&"NoDaemon"));
+    assert!(reasons(&alive).contains(&"DaemonNotResponding"), "a lock is no sign of progress");
     assert_eq!(alive["workloads"][0]["servedBy"], "parent");
 }
 

@@ -7,7 +7,9 @@ use anyhow::{Result, ensure};
 
 use super::order::{OrderArgs, confirm};
 use crate::commands::rescue;
+use crate::model::{Component, Role};
 use crate::observe::task;
+use crate::store::Store;
 
 #[derive(clap::Args)]
 #[command(
@@ -35,6 +37,15 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let (store, node) = (args.order.store()?, args.order.local_node());
+    if let Some(component) = missing_component(&store, &args.workload) {
+        let name = component.name();
+        if !args.yes && !args.force {
+            confirm(&format!("Does {name} run on another node?"))?;
+        }
+        task::block_on(rescue::forget_component(&node, component))?;
+        say!("This node is no longer expected to have a {name}.");
+        return Ok(ExitCode::SUCCESS);
+    }
     let (id, record) = rescue::find(&store, &args.workload)?;
     ensure!(!record.own, "{id} is the checkpointer itself; delete its workload, or use `purge`");
     let check = || {
@@ -59,10 +70,18 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
         check()?;
     }
 
-    let still_running = task::block_on(rescue::forget(&node, &id))?;
+    let still_running = task::block_on(rescue::forget(&node, &id, !args.force))?;
     say!("Erased the checkpoint of {id}, with its Secrets.");
     if let Some(why) = still_running {
         tell!("warning: its containers may run until the kubelet stops them: {why}");
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// One that this node has had, and has no checkpoint of.
+fn missing_component(store: &Store, name: &str) -> Option<Component> {
+    let component = Component::named(name).filter(|it| store.header().components.contains(it))?;
+    let has_checkpoint = store.records().values().any(|r| r.role == Role::ControlPlane(component));
+    let has_static_pod = store.on_disk().foreign.iter().any(|m| m.component == Some(component));
+    (!has_checkpoint && !has_static_pod).then_some(component)
 }

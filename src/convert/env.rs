@@ -189,7 +189,7 @@ fn publish(variables: &[Variable]) -> (Vec<Value>, BTreeSet<&str>) {
 }
 
 /// The kubelet expands an exec probe against the raw `value` fields alone (`prober/prober.go`).
-fn probe_word(word: &str, env: &[Value]) -> String {
+pub(crate) fn probe_word(word: &str, env: &[Value]) -> String {
     let expanded = expansion::expand(word, |name| {
         Some(text(&env.iter().rfind(|entry| entry["name"] == name)?["value"]).as_bytes())
     });

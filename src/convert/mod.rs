@@ -26,6 +26,7 @@ use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
 pub(crate) use self::api_address::{SERVICE_ACCOUNT_PATH, is_api_client};
+pub(crate) use self::env::probe_word;
 pub(crate) use self::objects::named_keys;
 pub(crate) use self::quantity::thousandths;
 pub(crate) use self::resolve::resolve;

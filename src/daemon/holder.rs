@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Context;
 use tokio::sync::Notify;
 
-use crate::model::{Hold, Images, Origin, RuntimePod};
+use crate::model::{Hold, Images, RuntimePod};
 use crate::observe::FaultLog;
 use crate::observe::cri::Client;
 use crate::observe::task::{self, Task};
@@ -80,10 +80,6 @@ impl Holder {
 
 fn static_copy<'a>(store: &Store, running: &'a [RuntimePod]) -> Option<&'a RuntimePod> {
     let (id, record) = store.records().iter().find(|(_, record)| record.own)?;
-    let origin =
-        Origin::Checkpoint { workload: id.clone(), revision: record.state.active()?.clone() };
-    running
-        .iter()
-        .filter(|pod| pod.origin == origin && pod.is_alive())
-        .max_by_key(|pod| pod.created)
+    let revision = record.state.active()?;
+    running.iter().filter(|pod| pod.runs_checkpoint(id, revision)).max_by_key(|pod| pod.created)
 }

@@ -5,7 +5,9 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use crate::convert::ObjectRef;
-use crate::model::{ApiNode, Evidence, Images, Now, ProbeTarget, Reach, RuntimePod, WorkloadId};
+use crate::model::{
+    ApiNode, Evidence, Images, Now, ProbeResult, ProbeTarget, Reach, RuntimePod, WorkloadId,
+};
 use crate::observe::api::{Fetched, Pods, TokenOrder};
 use crate::store::Store;
 
@@ -60,7 +62,9 @@ pub(crate) struct RuntimeView<'a> {
     pub(crate) pods: Result<&'a [RuntimePod], &'a str>,
     pub(crate) images: &'a Images,
     /// By container ID.
-    pub(crate) probes: BTreeMap<String, bool>,
+    pub(crate) probes: BTreeMap<String, ProbeResult>,
+    /// Of [`Wants::etcd`].
+    pub(crate) etcd_is_down: bool,
     pub(crate) address: Option<IpAddr>,
 }
 
@@ -70,6 +74,8 @@ pub(crate) struct Wants {
     /// By container ID.
     pub(crate) probes: BTreeMap<String, ProbeTarget>,
     pub(crate) evidence: BTreeSet<WorkloadId>,
+    /// The apiserver whose etcd is in doubt.
+    pub(crate) etcd: Option<WorkloadId>,
     pub(crate) cluster_age: bool,
     pub(crate) relist: Option<Relist>,
     /// The API may be looked at less often.

@@ -102,6 +102,7 @@ impl Housekeeping {
         if self.verified_damaged.elapsed() >= VERIFY_DAMAGED_EVERY {
             self.verified_damaged = Instant::now();
             store.verify_damaged();
+            store.verify_essential();
         }
         for damage in store.take_damage() {
             tracing::warn!("{damage}");

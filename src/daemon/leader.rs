@@ -10,11 +10,14 @@ use super::admission::Admission;
 use super::host::{ApiView, Host, Relist, RuntimeQuery, Wants};
 use super::own_apiserver::OwnApiserver;
 use super::saver::{SaveContext, Saver};
+use super::spares::Spares;
 use super::writers::{Write, Writers};
-use crate::model::{Action, Decision, Observed, Problem, Records, State, WorkloadId, pod};
+use crate::model::{
+    Action, Decision, Observed, Problem, Progress, Records, State, WorkloadId, pod,
+};
 use crate::observe::FaultLog;
 use crate::observe::api::Pods;
-use crate::plan::{Deadlines, Plan, Planner, Settings, Timer};
+use crate::plan::{self, Deadlines, Plan, Planner, Settings, Timer};
 use crate::store::{Outcome, Store};
 
 /// The static copy finishes a handover before it yields, unless that takes longer than this. After a
@@ -31,10 +34,11 @@ pub(crate) struct Leader {
     /// Of the last plan's actions.
     pub(crate) faults: BTreeMap<WorkloadId, Problem>,
     /// The last plan had a list of this node's pods.
-    pub(crate) has_pod_list: bool,
+    has_pod_list: bool,
     planner: Planner,
     admission: Admission,
     saver: Saver,
+    spares: Spares,
     own_apiserver: OwnApiserver,
     writers: Writers,
     log: FaultLog,
@@ -65,6 +69,7 @@ impl Leader {
             planner: Planner::new(settings),
             admission: Admission::new(namespaces),
             saver: Saver::default(),
+            spares: Spares::default(),
             own_apiserver: OwnApiserver::default(),
             writers,
             log: FaultLog::default(),
@@ -76,6 +81,7 @@ impl Leader {
     /// Saves what is new, looks at the node, and plans.
     pub(crate) async fn decide(&mut self, host: &mut impl Host) -> Plan {
         self.log.check("refresh", self.store.refresh());
+        self.spares.keep(&mut self.store, &self.writers, host.now());
         let api = host.api();
         let mut decisions = self.save(host, &api);
         host.ask_runtime(self.runtime_query(api.pods.as_ref())).await;
@@ -94,6 +100,7 @@ impl Leader {
             images: &runtime.images.present,
             probes: &runtime.probes,
             address: runtime.address,
+            etcd_is_down: runtime.etcd_is_down,
             api: api.reach,
             pods: list.as_ref(),
             node: api.node.as_ref(),
@@ -120,6 +127,11 @@ impl Leader {
                 self.writers.cancel(id);
             }
         }
+        // Before an erasure, so that no power cut can leave its component missed for good.
+        if self.has_pod_list {
+            let components = plan::components(&self.records, self.store.on_disk(), &plan.actions);
+            self.log.check("components", self.store.write_components(components));
+        }
         let mut outcome = self.store.apply(&plan.actions, &mut self.records);
         host.stop(&outcome.stops).await;
         for (pod, name) in &outcome.exits {
@@ -134,6 +146,7 @@ impl Leader {
             tokens: self.saver.token_orders(),
             probes: plan.probes,
             evidence: plan.evidence,
+            etcd: plan.etcd,
             cluster_age: plan.asks_cluster_age,
             relist: relist.or(plan.relist.then_some(Relist::Pods)),
             is_at_rest: plan.deadlines.is_at_rest(),
@@ -143,6 +156,14 @@ impl Leader {
         (self.faults, self.deadlines) = (faults, plan.deadlines);
         let decisions = plan.decisions.into_iter().filter(|decision| decision.holds(&self.records));
         (decisions.collect(), uninstalled)
+    }
+
+    /// As of the last pass.
+    pub(crate) fn progress(&self) -> Progress {
+        Progress {
+            has_pod_list: self.has_pod_list,
+            write_fault: self.faults.values().next().cloned(),
+        }
     }
 
     /// When the next pass is due, if nothing changes. `None` for at once.

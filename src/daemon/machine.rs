@@ -13,11 +13,11 @@ use tokio::sync::Notify;
 use super::holder::Holder;
 use super::host::{ApiView, Host, Relist, RuntimeQuery, RuntimeView, Wants};
 use crate::convert::ObjectRef;
-use crate::model::{Hold, Now, RuntimePod};
+use crate::model::{Hold, Now, RevisionId, RuntimePod, WorkloadId};
 use crate::observe::api::{Api, Fetched, TokenOrder};
 use crate::observe::cri::{Client, ImageCache, Runtime};
 use crate::observe::task::{self, Task};
-use crate::observe::{self, FaultLog, Probes};
+use crate::observe::{self, EtcdWatch, FaultLog, Probes};
 use crate::store::Store;
 
 const IMAGES_AT_REST: Duration = Duration::from_mins(1);
@@ -33,6 +33,8 @@ pub(crate) struct Machine {
     address: Option<IpAddr>,
     holder: Holder,
     probes: Probes,
+    /// With the revisions that it was started for.
+    etcd: Option<(Vec<RevisionId>, EtcdWatch)>,
     /// By container ID.
     stopping: BTreeMap<String, Task>,
     faults: Rc<RefCell<FaultLog>>,
@@ -42,15 +44,16 @@ impl Machine {
     /// `wake` is notified of every change that needs no poll to be seen.
     pub(crate) fn new(api: Api, client: Client, wake: Rc<Notify>) -> Self {
         Self {
-            api,
             runtime: Runtime::new(client.clone()),
             running: Ok(Vec::new()),
             image_cache: ImageCache::default(),
             address: None,
             holder: Holder::new(client.clone(), wake.clone()),
-            probes: Probes::new(client.clone(), wake.clone()),
+            probes: Probes::new(client.clone(), Some(api.caller()), wake.clone()),
             stopping: BTreeMap::new(),
             faults: Rc::default(),
+            etcd: None,
+            api,
             wake,
             client,
         }
@@ -63,6 +66,19 @@ impl Machine {
     /// A stop that is cut short would never come to the kill.
     pub(crate) async fn await_stops(&mut self) {
         join_all(std::mem::take(&mut self.stopping).into_values()).await;
+    }
+
+    fn watch_etcd(&mut self, of: Option<&WorkloadId>, store: &Store) {
+        let Some((id, record)) = of.and_then(|id| store.records().get_key_value(id)) else {
+            return self.etcd = None;
+        };
+        let revisions: Vec<_> = record.revisions.iter().map(|entry| entry.id.clone()).collect();
+        if self.etcd.as_ref().is_none_or(|(known, _)| *known != revisions) {
+            let drafts =
+                revisions.iter().filter_map(|revision| store.read_draft(id, revision).ok());
+            let etcd = EtcdWatch::start(drafts, self.address, self.wake.clone());
+            self.etcd = Some((revisions, etcd));
+        }
     }
 
     pub(crate) fn hold_images(&mut self, store: &Store) {
@@ -120,6 +136,7 @@ impl Host for Machine {
             pods: self.running.as_deref().map_err(String::as_str),
             images: &self.image_cache.images,
             probes: self.probes.results(),
+            etcd_is_down: self.etcd.as_ref().is_some_and(|(_, etcd)| etcd.is_down()),
             address: self.address,
         }
     }
@@ -154,6 +171,7 @@ impl Host for Machine {
 
     fn follow(&mut self, wants: Wants, store: &Store) {
         self.probes.keep(wants.probes, store.header().address);
+        self.watch_etcd(wants.etcd.as_ref(), store);
         self.api.want_sources(wants.sources);
         self.api.want_tokens(wants.tokens);
         self.api.want_evidence(&wants.evidence, |id| store.read_best_draft(id));

@@ -6,11 +6,13 @@ mod admission;
 mod holder;
 mod host;
 mod housekeeping;
+mod inquiries;
 mod leader;
 mod lock;
 mod machine;
 mod own_apiserver;
 mod saver;
+mod spares;
 mod tokens;
 mod writers;
 
@@ -18,6 +20,7 @@ pub(crate) use self::host::Host;
 #[cfg(test)]
 pub(crate) use self::host::{ApiView, Relist, RuntimeQuery, RuntimeView, Wants};
 pub(crate) use self::housekeeping::Housekeeping;
+pub(crate) use self::inquiries::Inquiries;
 pub(crate) use self::leader::Leader;
 pub(crate) use self::lock::LockFiles;
 pub(crate) use self::machine::Machine;

@@ -8,8 +8,8 @@ use std::time::Instant;
 use k8s_openapi::jiff::Timestamp;
 
 use super::reason::Problem;
-use super::record::{KubeletLimits, Orders};
-use crate::model::{Component, ContainerKind, RevisionId, Role, Shape, WorkloadId};
+use super::record::{Crash, KubeletLimits, Orders};
+use crate::model::{Component, ContainerKind, ProbeResult, RevisionId, Role, Shape, WorkloadId};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Now {
@@ -27,9 +27,11 @@ pub(crate) struct Observed<'a> {
     /// Whether the runtime has an image. One that it could not be asked about is left out.
     pub(crate) images: &'a BTreeMap<String, bool>,
     /// The last result of each probe that the previous plan asked for, by container ID.
-    pub(crate) probes: &'a BTreeMap<String, bool>,
+    pub(crate) probes: &'a BTreeMap<String, ProbeResult>,
     /// This node's.
     pub(crate) address: Option<IpAddr>,
+    /// It does not answer where any of the apiserver's revisions would look, if the previous plan asked.
+    pub(crate) etcd_is_down: bool,
     pub(crate) api: Reach,
     /// `None` unless a complete list is in hand and its watch is unbroken.
     pub(crate) pods: Option<&'a PodList>,
@@ -87,6 +89,9 @@ pub(crate) struct OnDisk {
     pub(crate) foreign: Vec<ForeignManifest>,
     pub(crate) orders: Orders,
     pub(crate) kubelet: KubeletLimits,
+    /// Those that this node has had, static or not, and has not been seen or told to do without.
+    pub(crate) components: BTreeSet<Component>,
+    pub(crate) has_launcher: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -94,6 +99,7 @@ pub(crate) struct StoredRevision {
     pub(crate) shape: Rc<Shape>,
     /// Its checksums held when they were last verified.
     pub(crate) whole: bool,
+    pub(crate) needs_launcher: bool,
     /// The UIDs of the pods that its tokens are bound to.
     pub(crate) token_holders: BTreeSet<String>,
 }
@@ -220,6 +226,7 @@ impl<'a> Observed<'a> {
             images: const { &BTreeMap::new() },
             probes: const { &BTreeMap::new() },
             address: None,
+            etcd_is_down: false,
             api: Reach::Unknown,
             pods: None,
             node: None,
@@ -281,6 +288,23 @@ impl RuntimePod {
 
     pub(crate) fn is_alive(&self) -> bool {
         self.running().next().is_some()
+    }
+
+    pub(crate) fn runs_checkpoint(&self, id: &WorkloadId, of: &RevisionId) -> bool {
+        self.is_alive()
+            && matches!(&self.origin, Origin::Checkpoint { workload, revision } if workload == id && revision == of)
+    }
+
+    pub(crate) fn crash(&self, container: &Container, exit: Exit) -> Crash {
+        let (namespace, pod, name) = (&self.namespace, &self.name, &container.name);
+        Crash {
+            pod: pod.clone(),
+            container: name.clone(),
+            container_id: container.id.clone(),
+            exit_code: exit.code,
+            out_of_memory: exit.out_of_memory,
+            logs_command: format!("kubectl -n {namespace} logs {pod} -c {name} --previous"),
+        }
     }
 
     /// By its name, since the runtime keeps no owner references.

@@ -25,9 +25,13 @@ pub(crate) struct Finding {
 /// `docs/status.md` explains each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reason {
+    ApiUnavailable,
     CertificateExpired,
     CertificateExpiring,
     ClusterStateLost,
+    ComponentMissing,
+    CredentialsUnread,
+    DaemonNotResponding,
     DuplicateComponent,
     HandoverUnderWay,
     ImageLocalOnly,
@@ -52,6 +56,7 @@ pub(crate) enum Reason {
     ReplacementMissing,
     RevisionDamaged,
     RevisionFailed,
+    RolloutUnderWay,
     RuntimeUnavailable,
     SandboxImageMissing,
     SandboxImageUnknown,
@@ -75,9 +80,13 @@ impl Reason {
     /// These are released: never change one.
     pub(crate) fn as_str(self) -> &'static str {
         match self {
+            Self::ApiUnavailable => "ApiUnavailable",
             Self::CertificateExpired => "CertificateExpired",
             Self::CertificateExpiring => "CertificateExpiring",
             Self::ClusterStateLost => "ClusterStateLost",
+            Self::ComponentMissing => "ComponentMissing",
+            Self::CredentialsUnread => "CredentialsUnread",
+            Self::DaemonNotResponding => "DaemonNotResponding",
             Self::DuplicateComponent => "DuplicateComponent",
             Self::HandoverUnderWay => "HandoverUnderWay",
             Self::ImageLocalOnly => "ImageLocalOnly",
@@ -102,6 +111,7 @@ impl Reason {
             Self::ReplacementMissing => "ReplacementMissing",
             Self::RevisionDamaged => "RevisionDamaged",
             Self::RevisionFailed => "RevisionFailed",
+            Self::RolloutUnderWay => "RolloutUnderWay",
             Self::RuntimeUnavailable => "RuntimeUnavailable",
             Self::SandboxImageMissing => "SandboxImageMissing",
             Self::SandboxImageUnknown => "SandboxImageUnknown",

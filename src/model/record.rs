@@ -3,6 +3,7 @@
 //! These types are stored on disk, so a change to them is a change of format.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::net::IpAddr;
 
 use k8s_openapi::jiff::Timestamp;
@@ -78,6 +79,9 @@ pub(crate) struct RevisionRecord {
     /// Its parent had pull secrets, which a snapshot does not keep.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) needs_pull_secret: bool,
+    /// How long its checkpoint took to serve, if that was too long for the first round.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) slow_start_seconds: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -136,6 +140,23 @@ pub(crate) struct Status {
     pub(crate) last_known_good: Option<RevisionId>,
     pub(crate) error: Option<Problem>,
     pub(crate) since: Since,
+    /// Its parent has had all the time that a rollout needs, and does not run.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) held_up: bool,
+    /// The latest since a parent last served, lost races for a port aside.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) crash: Option<Crash>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct Crash {
+    pub(crate) pod: String,
+    pub(crate) container: String,
+    pub(crate) container_id: String,
+    pub(crate) exit_code: i32,
+    pub(crate) out_of_memory: bool,
+    pub(crate) logs_command: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -199,6 +220,7 @@ impl Record {
                 proven: false,
                 failure: None,
                 needs_pull_secret: false,
+                slow_start_seconds: None,
             },
         };
         self.revisions.push(entry);
@@ -249,6 +271,12 @@ impl Record {
         self.revisions.iter().rfind(|entry| entry.is_good()).map(|entry| &entry.id)
     }
 
+    /// What a boot may run: its first choice, its way back, and what is active already.
+    pub(crate) fn revisions_at_boot(&self) -> BTreeSet<&RevisionId> {
+        let first = self.revisions.iter().rfind(|entry| entry.failure.is_none()).map(|e| &e.id);
+        [first, self.last_known_good(), self.state.active()].into_iter().flatten().collect()
+    }
+
     /// The ways back, best first: the proven revisions from the newest, then those that could hold
     /// their place, from the oldest.
     pub(crate) fn ways_back(&self) -> impl Iterator<Item = &RevisionId> {
@@ -268,6 +296,17 @@ impl RevisionRecord {
             Self { failure: Some(_), .. } => "failed",
             Self { proven: true, .. } => "proven",
             _ => "unproven",
+        }
+    }
+}
+
+impl fmt::Display for Crash {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { container, exit_code, logs_command, .. } = self;
+        if self.out_of_memory {
+            write!(f, "container {container} ran out of memory (see `{logs_command}`)")
+        } else {
+            write!(f, "container {container} exited with code {exit_code} (see `{logs_command}`)")
         }
     }
 }

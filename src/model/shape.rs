@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::model::{Component, keys, launcher, node_address, pod};
+use crate::model::{Component, Endpoint, Probe, keys, launcher, node_address, pod};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Shape {
@@ -16,6 +16,8 @@ pub(crate) struct Shape {
     pub(crate) shares_port: bool,
     /// An image that is present then says nothing of whether the pod can start.
     pub(crate) pulls_always: bool,
+    /// How long its start-up probes may fail before the kubelet gives up.
+    pub(crate) start_up_budget: Duration,
     pub(crate) termination_grace: Duration,
     pub(crate) image_volumes: Vec<String>,
     /// It names pull secrets, and does not say that it can do without them.
@@ -31,6 +33,8 @@ pub(crate) struct ContainerShape {
     pub(crate) kind: ContainerKind,
     pub(crate) image: String,
     pub(crate) probe: Option<Probe>,
+    /// Where it listens, if it is an apiserver.
+    pub(crate) apiserver: Option<Endpoint>,
     pub(crate) reads_host_ip: bool,
 }
 
@@ -39,32 +43,6 @@ pub(crate) enum ContainerKind {
     Init,
     Sidecar,
     Main,
-}
-
-/// A readiness probe that we can run ourselves.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Probe {
-    pub(crate) host: Option<String>,
-    pub(crate) port: u16,
-    pub(crate) timeout: Duration,
-    /// Without one, a TCP connection is enough.
-    pub(crate) request: Option<HttpRequest>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct HttpRequest {
-    pub(crate) tls: bool,
-    pub(crate) path: String,
-    pub(crate) headers: Vec<(String, String)>,
-    /// The probe is our own invention, and the server may refuse anonymous callers.
-    pub(crate) refusal_passes: bool,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct ProbeTarget {
-    pub(crate) probe: Probe,
-    /// The sandbox that has the address, for a pod off the host's network.
-    pub(crate) sandbox: Option<String>,
 }
 
 impl Shape {
@@ -80,7 +58,8 @@ impl Shape {
             name: pod::text(&container["name"]).to_owned(),
             kind,
             image: pod::text(&container["image"]).to_owned(),
-            probe: Probe::declared(container).or_else(|| Probe::for_apiserver(container)),
+            probe: Probe::of(container, apiserver(container)),
+            apiserver: apiserver(container),
             reads_host_ip: node_address::is_read(container, &node_address::HOST_FIELDS),
         });
         let image_volumes = pod::items(&spec["volumes"])
@@ -93,6 +72,9 @@ impl Shape {
             shares_port: pod::containers(pod)
                 .any(|container| pod::flag(container, "permit-port-sharing") == Some("true")),
             pulls_always: pod::containers(pod).any(|c| c["imagePullPolicy"] == "Always"),
+            start_up_budget: pod::containers(pod)
+                .map(start_up_budget)
+                .fold(Duration::ZERO, Duration::saturating_add),
             termination_grace: Duration::from_secs(
                 spec["terminationGracePeriodSeconds"].as_u64().unwrap_or(30),
             ),
@@ -139,42 +121,16 @@ pub(crate) fn component_port(container: &Value) -> Option<(Component, u16)> {
     Some((component, port.map_or(Some(component.default_port()), |port| port.parse().ok())?))
 }
 
-impl Probe {
-    fn declared(container: &Value) -> Option<Self> {
-        let probe = &container["readinessProbe"];
-        let http = probe.get("httpGet");
-        let action = http.or(probe.get("tcpSocket"))?;
-        let header = |header: &Value| {
-            (pod::text(&header["name"]).to_owned(), pod::text(&header["value"]).to_owned())
-        };
-        Some(Self {
-            host: action["host"].as_str().filter(|host| !host.is_empty()).map(str::to_owned),
-            port: pod::port_number(container, &action["port"])?,
-            timeout: Duration::from_secs(probe["timeoutSeconds"].as_u64().unwrap_or(1).max(1)),
-            request: http.map(|http| HttpRequest {
-                tls: http["scheme"] == "HTTPS",
-                path: format!("/{}", pod::text(&http["path"]).trim_start_matches('/')),
-                headers: pod::items(&http["httpHeaders"]).map(header).collect(),
-                refusal_passes: false,
-            }),
-        })
-    }
+fn apiserver(container: &Value) -> Option<Endpoint> {
+    let (Component::Apiserver, port) = component_port(container)? else { return None };
+    Some(Endpoint { host: pod::flag(container, "bind-address").map(str::to_owned), port })
+}
 
-    /// An apiserver runs on long after it has closed its port, so "it runs" is never enough.
-    fn for_apiserver(container: &Value) -> Option<Self> {
-        let (Component::Apiserver, port) = component_port(container)? else { return None };
-        Some(Self {
-            host: pod::flag(container, "bind-address").map(str::to_owned),
-            port,
-            timeout: Duration::from_secs(5),
-            request: Some(HttpRequest {
-                tls: true,
-                path: "/readyz".to_owned(),
-                headers: Vec::new(),
-                refusal_passes: true,
-            }),
-        })
-    }
+fn start_up_budget(container: &Value) -> Duration {
+    let Some(probe) = container["startupProbe"].as_object() else { return Duration::ZERO };
+    let field = |name, default| probe.get(name).and_then(Value::as_u64).unwrap_or(default);
+    let failing = field("failureThreshold", 3).saturating_mul(field("periodSeconds", 10));
+    Duration::from_secs(failing.saturating_add(field("initialDelaySeconds", 0)))
 }
 
 #[cfg(test)]
@@ -182,20 +138,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-
-    fn probe_of(container: &Value) -> Option<Probe> {
-        Shape::of(&json!({"spec": {"containers": [container]}})).containers.remove(0).probe
-    }
-
-    #[test]
-    fn a_named_probe_port_becomes_its_number() {
-        let probe = probe_of(&json!({
-            "ports": [{"name": "web", "containerPort": 8443}],
-            "readinessProbe": {"httpGet": {"port": "web", "path": "ready", "scheme": "HTTPS"}},
-        }));
-        let Probe { port, request, .. } = probe.unwrap();
-        assert_eq!((port, request.unwrap().path.as_str()), (8443, "/ready"));
-    }
 
     #[test]
     fn a_component_is_known_by_its_program_and_not_by_its_label() {
@@ -224,13 +166,11 @@ mod tests {
     }
 
     #[test]
-    fn an_exec_probe_is_not_ours_to_run() {
-        assert_eq!(probe_of(&json!({"readinessProbe": {"exec": {"command": ["true"]}}})), None);
-    }
-
-    #[test]
-    fn an_apiserver_without_a_probe_gets_one_on_its_own_port() {
-        let probe = probe_of(&json!({"command": ["/bin/kube-apiserver", "--secure-port=443"]}));
-        assert_eq!(probe.unwrap().port, 443);
+    fn the_time_to_start_is_what_the_kubelet_would_give() {
+        let probes = [json!({}), json!({"initialDelaySeconds": 10, "failureThreshold": 24})];
+        for (probe, seconds) in probes.into_iter().zip([30, 250]).chain([(Value::Null, 0)]) {
+            let pod = json!({"spec": {"containers": [{"startupProbe": probe}]}});
+            assert_eq!(Shape::of(&pod).start_up_budget.as_secs(), seconds);
+        }
     }
 }

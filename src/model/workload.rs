@@ -193,6 +193,10 @@ impl Role {
         }
     }
 
+    pub(crate) fn component(self) -> Option<Component> {
+        if let Self::ControlPlane(component) = self { Some(component) } else { None }
+    }
+
     pub(crate) fn is_essential(self) -> bool {
         self != Self::Ordinary
     }

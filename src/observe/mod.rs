@@ -2,11 +2,15 @@
 
 pub(crate) mod address;
 pub(crate) mod api;
+mod certificate;
 mod clock;
 pub(crate) mod credentials;
 mod credentials_reader;
 pub(crate) mod cri;
+pub(crate) mod disk;
+mod etcd;
 mod fault_log;
+mod grpc;
 pub(crate) mod mounts;
 mod probe;
 mod probes;
@@ -14,5 +18,6 @@ pub(crate) mod task;
 
 pub(crate) use self::clock::now;
 pub(crate) use self::credentials_reader::CredentialsReader;
+pub(crate) use self::etcd::EtcdWatch;
 pub(crate) use self::fault_log::FaultLog;
 pub(crate) use self::probes::Probes;

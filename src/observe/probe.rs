@@ -1,7 +1,8 @@
-//! Runs a pod's own readiness probe, against this node only.
+//! Runs a pod's own probe, against this node only.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use http_body_util::Empty;
@@ -14,38 +15,68 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use super::address;
-use crate::model::{HttpRequest, Probe};
+use super::{address, cri, grpc};
+use crate::convert::probe_word;
+use crate::model::{Endpoint, HttpRequest, Probe, ProbeAction};
 
-impl Probe {
-    /// Where to find a pod on the host's network. An address that is not this node's is never used:
-    /// it might be another master's, or a load balancer's, or the one this node had before a reboot.
-    pub(crate) fn host_addresses(&self, last_heard: Option<IpAddr>) -> Vec<IpAddr> {
-        let is_local = |address: &IpAddr| address::is_local(*address);
-        if let Some(declared) =
-            self.host.as_ref().and_then(|host| host.parse().ok()).filter(is_local)
-        {
-            return vec![declared];
-        }
-        let loopback = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
-        address::current(last_heard).into_iter().chain(loopback).collect()
+/// The container to probe, and the ways to reach it.
+pub(super) struct Probed {
+    pub(super) container: String,
+    /// For a pod off the host's network.
+    pub(super) sandbox: Option<String>,
+    /// The node's address as last heard.
+    pub(super) node_address: Option<IpAddr>,
+    pub(super) runtime: cri::Client,
+}
+
+impl Probed {
+    pub(super) async fn passes(&self, Probe { action, timeout }: &Probe) -> bool {
+        let attempt = async {
+            match action {
+                ProbeAction::Tcp(endpoint) => self.connect(endpoint).await.map(|_| true),
+                ProbeAction::Http(endpoint, request) => {
+                    let (stream, peer) = self.connect(endpoint).await?;
+                    if !request.tls {
+                        return request.send(stream, peer).await;
+                    }
+                    request.send(connector()?.connect(peer.ip().into(), stream).await?, peer).await
+                }
+                ProbeAction::Grpc(endpoint, service) => {
+                    grpc::is_serving(self.connect(endpoint).await?.1, service, *timeout).await
+                }
+                ProbeAction::Exec { command, env } => {
+                    let command = command.iter().map(|word| probe_word(word, env)).collect();
+                    Ok(self.runtime.exec(&self.container, command, *timeout).await? == 0)
+                }
+            }
+        };
+        // The runtime times a command itself, and only from when it has started it.
+        let is_exec = matches!(action, ProbeAction::Exec { .. });
+        let limit = if is_exec { Duration::MAX } else { *timeout };
+        matches!(tokio::time::timeout(limit, attempt).await, Ok(Ok(true)))
     }
 
-    /// The first address that accepts a connection gives the answer.
-    pub(crate) async fn passes(&self, addresses: &[IpAddr]) -> bool {
-        let addresses: Vec<SocketAddr> =
-            addresses.iter().map(|ip| (*ip, self.port).into()).collect();
-        let attempt = async {
-            let stream = TcpStream::connect(addresses.as_slice()).await?;
-            let Some(request) = &self.request else { return Ok(true) };
-            let peer = stream.peer_addr()?;
-            stream.set_nodelay(true)?;
-            if !request.tls {
-                return request.send(stream, peer).await;
-            }
-            request.send(connector()?.connect(peer.ip().into(), stream).await?, peer).await
+    /// An address that is not this node's is never used: it might be another master's, or a load
+    /// balancer's, or the one this node had before a reboot.
+    pub(super) async fn addresses(&self, Endpoint { host, port }: &Endpoint) -> Vec<SocketAddr> {
+        let declared = host.as_ref().and_then(|host| host.parse().ok());
+        let addresses: Vec<IpAddr> = if let Some(sandbox) = &self.sandbox {
+            self.runtime.sandbox_address(sandbox).await.into_iter().collect()
+        } else if let Some(declared) = declared.filter(|declared| address::is_local(*declared)) {
+            vec![declared]
+        } else {
+            let loopback = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
+            address::current(self.node_address).into_iter().chain(loopback).collect()
         };
-        matches!(tokio::time::timeout(self.timeout, attempt).await, Ok(Ok(true)))
+        addresses.into_iter().map(|address| (address, *port).into()).collect()
+    }
+
+    /// To the first address that accepts.
+    async fn connect(&self, endpoint: &Endpoint) -> Result<(TcpStream, SocketAddr)> {
+        let stream = TcpStream::connect(self.addresses(endpoint).await.as_slice()).await?;
+        stream.set_nodelay(true)?;
+        let peer = stream.peer_addr()?;
+        Ok((stream, peer))
     }
 }
 

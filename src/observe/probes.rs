@@ -8,31 +8,39 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
-use crate::model::ProbeTarget;
-use crate::observe::cri;
-use crate::observe::task::{self, Task};
+use super::api::Caller;
+use super::clock::now;
+use super::cri;
+use super::probe::Probed;
+use super::task::{self, Task};
+use crate::model::{ProbeAction, ProbeResult, ProbeTarget};
+use crate::plan::Timer;
 
 const WHILE_PASSING: Duration = Duration::from_secs(1);
 const WHILE_FAILING: Duration = Duration::from_millis(250);
 /// On a busy node one answer can come late. A copy that has passed fails on the second in a row.
 const FAILURES_IN_A_ROW: u8 = 2;
+/// An apiserver that is starting may refuse anyone for a moment.
+const REJECTS_AFTER: Duration = Duration::from_secs(5);
 
-/// Whether a probe passes, once it has an answer.
-type Latest = Rc<Cell<Option<bool>>>;
+/// `None` until there is an answer.
+type Latest = Rc<Cell<Option<ProbeResult>>>;
 
 pub(crate) struct Probes {
     runtime: cri::Client,
+    /// Without it an apiserver is judged by its own probe alone.
+    caller: Option<Caller>,
     wake: Rc<Notify>,
     /// By container ID.
     running: BTreeMap<String, (Latest, Task)>,
 }
 
 impl Probes {
-    pub(crate) fn new(runtime: cri::Client, wake: Rc<Notify>) -> Self {
-        Self { runtime, wake, running: BTreeMap::new() }
+    pub(crate) fn new(runtime: cri::Client, caller: Option<Caller>, wake: Rc<Notify>) -> Self {
+        Self { runtime, caller, wake, running: BTreeMap::new() }
     }
 
-    pub(crate) fn results(&self) -> BTreeMap<String, bool> {
+    pub(crate) fn results(&self) -> BTreeMap<String, ProbeResult> {
         self.running
             .iter()
             .filter_map(|(id, (result, _))| Some((id.clone(), result.get()?)))
@@ -46,34 +54,52 @@ impl Probes {
     ) {
         self.running.retain(|container, _| wanted.contains_key(container));
         for (container, target) in wanted {
-            self.running.entry(container).or_insert_with(|| {
-                let result = Rc::new(Cell::new(None));
-                let (runtime, wake) = (self.runtime.clone(), self.wake.clone());
-                (result.clone(), task::spawn(repeat(target, node_address, runtime, result, wake)))
+            self.running.entry(container.clone()).or_insert_with(|| {
+                let (sandbox, runtime) = (target.sandbox.clone(), self.runtime.clone());
+                let probed = Probed { container, sandbox, node_address, runtime };
+                let (latest, caller, wake) =
+                    (Latest::default(), self.caller.clone(), self.wake.clone());
+                (latest.clone(), task::spawn(repeat(probed, target, caller, latest, wake)))
             });
         }
     }
 }
 
 async fn repeat(
-    ProbeTarget { probe, sandbox }: ProbeTarget,
-    node_address: Option<IpAddr>,
-    runtime: cri::Client,
-    result: Latest,
+    probed: Probed,
+    target: ProbeTarget,
+    caller: Option<Caller>,
+    latest: Latest,
     wake: Rc<Notify>,
 ) {
-    let mut failures = 0_u8;
+    let (mut failures, mut rejecting) = (0_u8, Timer::default());
     loop {
-        let addresses = match &sandbox {
-            Some(sandbox) => runtime.sandbox_address(sandbox).await.into_iter().collect(),
-            None => probe.host_addresses(node_address),
+        let answer = ask(&probed, &target, caller.as_ref()).await;
+        failures = if answer == ProbeResult::Passes { 0 } else { failures.saturating_add(1) };
+        let had_passed = latest.get() == Some(ProbeResult::Passes);
+        let result = if rejecting.run_while(answer == ProbeResult::RejectsCredential, now())
+            >= REJECTS_AFTER
+        {
+            ProbeResult::RejectsCredential
+        } else if failures == 0 || (had_passed && failures < FAILURES_IN_A_ROW) {
+            ProbeResult::Passes
+        } else {
+            ProbeResult::Fails
         };
-        let passed = probe.passes(&addresses).await;
-        failures = if passed { 0 } else { failures.saturating_add(1) };
-        let serves = passed || (result.get() == Some(true) && failures < FAILURES_IN_A_ROW);
-        if result.replace(Some(serves)) != Some(serves) {
+        if latest.replace(Some(result)) != Some(result) {
             wake.notify_one();
         }
-        tokio::time::sleep(if passed { WHILE_PASSING } else { WHILE_FAILING }).await;
+        // Each try of a command starts a process.
+        let is_dear = matches!(target.probe.action, ProbeAction::Exec { .. });
+        tokio::time::sleep(if failures == 0 || is_dear { WHILE_PASSING } else { WHILE_FAILING })
+            .await;
+    }
+}
+
+async fn ask(probed: &Probed, target: &ProbeTarget, caller: Option<&Caller>) -> ProbeResult {
+    match (probed.passes(&target.probe).await, target.apiserver.as_ref().zip(caller)) {
+        (false, _) => ProbeResult::Fails,
+        (true, Some((endpoint, caller))) => caller.ask(&probed.addresses(endpoint).await).await,
+        (true, None) => ProbeResult::Passes,
     }
 }

@@ -1,15 +1,18 @@
 //! Watches an active checkpoint, and judges its revision by it.
 
 use std::net::IpAddr;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::address;
-use super::blame::{self, Crash};
+use super::blame::{self, Cause};
 use super::choice::{Recovery, Suspect};
 use super::deadline::Timer;
 use super::health::{Health, PodHealth};
 use super::workload::Workload;
 use crate::model::{Failure, RevisionId};
+
+/// A longer wait was for some outside cause, and says nothing of the revision.
+const SLOWEST_START: Duration = Duration::from_mins(5);
 
 pub(super) struct Active {
     pub(super) revision: RevisionId,
@@ -23,16 +26,17 @@ pub(super) struct Active {
 struct PodWatch {
     unready: Timer,
     refused_address: Timer,
-    /// It is in back-off, and another copy may have held its port.
+    /// Another copy may have held its port.
     has_lost_race: bool,
+    has_lacked_etcd: bool,
 }
 
 pub(super) enum CheckpointNews {
     /// It serves, after a time in which no revision did.
     Recovered,
     NeedsAddress(IpAddr),
-    /// It has spent its quick tries on a port that is free now.
-    PortIsFree,
+    /// It sits out the kubelet's back-off, for a cause that has passed.
+    CanStart(&'static str),
     Failed {
         why: String,
         is_way_back: bool,
@@ -70,11 +74,16 @@ impl Active {
     ) -> Option<CheckpointNews> {
         let (copies, revision) = (workload.copies, &self.revision.clone());
         let (copy, health) = (copies.checkpoint(revision), copies.checkpoint_health(revision));
-        let timed_out = blame::time_out(workload, &mut self.pod.unready, health != Health::Serving);
         if let Some(copy) = copy.filter(|copy| copy.serves()) {
-            self.pod.has_lost_race = false;
+            self.note_slow_start(workload, recovery);
+            self.watch_new_pod();
             return serves(workload, recovery, revision, copy);
         }
+        let shape = copy.map(|copy| &copy.shape).or(workload.stored(revision).map(|s| &s.shape));
+        let time =
+            blame::time_to_serve(workload, &shape.cloned().unwrap_or_default(), Some(revision));
+        let time = time.saturating_mul(2_u32.saturating_pow(recovery.rounds));
+        let timed_out = blame::time_out(workload, &mut self.pod.unready, Some(time));
         if health != Health::Running && !workload.can_run(revision) {
             let why = "its files are damaged or its image is gone".to_owned();
             return Some(CheckpointNews::Failed { why, is_way_back: false, gives_way: true });
@@ -87,18 +96,49 @@ impl Active {
         if let Some(news) = self.needs_address(workload, timed_out.is_some()) {
             return Some(news);
         }
-        let crash = copy.and_then(|copy| blame::crash(workload, copy));
-        if let Some((container, _)) = copy.and_then(|copy| copy.crashed) {
-            self.pod.has_lost_race =
-                matches!(crash, Some(Crash::LostRace)) && container.attempt > 0;
+        if let Some(why) = copy.and_then(|copy| blame::fault(workload, copy)) {
+            (self.pod.has_lost_race, self.pod.has_lacked_etcd) = (false, false);
+            let keeps_failing = recovery.note_fault(revision, &why);
+            // After a whole round, each revision gets all its time, so that manifests do not flap.
+            let is_hasty = recovery.rounds == 0;
+            return Some(self.fails(workload, recovery, why, |is_blamed| {
+                timed_out.is_some() || (is_hasty && (is_blamed || keeps_failing))
+            }));
         }
-        // It would otherwise sit out the kubelet's back-off, and be judged for that.
-        if self.pod.has_lost_race && copy.is_some() && !copies.a_pod_is_alive() {
-            return Some(CheckpointNews::PortIsFree);
+        if let Some(why) = copy.and_then(|copy| self.can_start(workload, copy)) {
+            return Some(CheckpointNews::CanStart(why));
         }
-        let has_timed_out = timed_out.is_some();
-        let why = if let Some(Crash::Own(why)) = crash { why } else { timed_out? };
-        Some(self.fails(workload, recovery, why, has_timed_out))
+        Some(self.fails(workload, recovery, timed_out?, |_| true))
+    }
+
+    /// Its parent will need as long, and another copy of the checkpointer may lead by then.
+    fn note_slow_start(&self, workload: &mut Workload<'_>, recovery: &Recovery) {
+        let since = self.pod.unready.since().filter(|_| recovery.rounds > 0);
+        if let Some((since, entry)) = since.zip(workload.record.revision_mut(&self.revision)) {
+            let took = workload.node.clock.now.instant - since;
+            entry.slow_start_seconds = Some(took.min(SLOWEST_START).as_secs());
+        }
+    }
+
+    /// A checkpoint would otherwise be judged for the time that it spends in back-off.
+    fn can_start<'a>(
+        &mut self,
+        workload: &Workload<'a>,
+        copy: &PodHealth<'a>,
+    ) -> Option<&'static str> {
+        if let Some(cause) = blame::cause(workload, copy) {
+            self.pod.has_lost_race = matches!(cause, Cause::LostRace);
+        }
+        let lacks_etcd = workload.record.role.is_apiserver() && !blame::can_be_judged(workload);
+        self.pod.has_lacked_etcd |= lacks_etcd;
+        let is_in_back_off = copy.containers().any(|c| c.exit().is_some() && c.attempt > 0);
+        if !is_in_back_off || workload.copies.a_pod_is_alive() {
+            None
+        } else if self.pod.has_lost_race {
+            Some("its port is free")
+        } else {
+            (self.pod.has_lacked_etcd && !lacks_etcd).then_some("etcd answers")
+        }
     }
 
     fn needs_address(
@@ -110,24 +150,26 @@ impl Active {
             .map(CheckpointNews::NeedsAddress)
     }
 
+    /// `gives_way` is told whether the revision is blamed.
     fn fails(
         &mut self,
         workload: &mut Workload<'_>,
         recovery: &mut Recovery,
         why: String,
-        has_timed_out: bool,
+        gives_way: impl FnOnce(bool) -> bool,
     ) -> CheckpointNews {
         let revision = &self.revision;
-        let best = workload.record.ways_back().find(|id| workload.can_run(id));
-        let is_way_back = workload.record.is_good(revision) || best.is_none_or(|id| id == revision);
+        let is_last = recovery.other_than(workload, Some(revision)).is_none();
+        let is_way_back = workload.record.is_good(revision) || is_last;
         if is_way_back {
             recovery.suspect = Suspect::Dependency;
-            blame::withdraw_unconfirmed(workload, &format!("revision {revision} does no better"));
-        } else if recovery.suspect == Suspect::Revision {
+            blame::withdraw_rejections(workload, &why);
+        }
+        let is_blamed = recovery.suspect == Suspect::Revision;
+        if is_blamed {
             blame::fail(workload, revision, Failure::unconfirmed(&why));
         }
-        // While a dependency is suspected, each revision gets the whole timeout to outlast it.
-        let gives_way = has_timed_out || recovery.suspect == Suspect::Revision;
+        let gives_way = gives_way(is_blamed);
         if gives_way {
             recovery.end_turn(workload, revision);
             self.pod.unready.reset();
@@ -146,14 +188,13 @@ fn serves(
     if copy.can_be_answered_for() && workload.copies.live_parents().any(|p| p.copy.runs()) {
         return None;
     }
-    match recovery.note_serving(revision) {
-        Suspect::Revision => {
-            blame::confirm_all(workload);
-            None
-        }
-        Suspect::Dependency => {
-            blame::withdraw_unconfirmed(workload, "nothing served at the time");
-            Some(CheckpointNews::Recovered)
+    let has_recovered = recovery.suspect == Suspect::Dependency;
+    for (at_fault, why) in recovery.note_serving(revision) {
+        let mut newer = workload.record.revisions.iter().rev().take_while(|it| it.id != *revision);
+        if newer.any(|entry| entry.id == at_fault) {
+            blame::fail(workload, &at_fault, Failure::unconfirmed(&why));
         }
     }
+    blame::confirm_all(workload);
+    has_recovered.then_some(CheckpointNews::Recovered)
 }

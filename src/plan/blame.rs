@@ -1,62 +1,84 @@
 //! What counts as a revision's failure, and how one is recorded or taken back.
 
+use std::time::Duration;
+
 use super::deadline::{Deadline, Timer};
 use super::health::PodHealth;
 use super::workload::Workload;
-use crate::model::{Container, DecisionKind, Exit, Failure, RevisionId};
+use crate::model::{DecisionKind, Failure, RevisionId, Shape};
 
-/// What a crash says about a revision.
-pub(super) enum Crash {
+const REJECTION: &str = "it rejects the checkpointer's credential";
+
+/// Of a crash.
+pub(super) enum Cause {
     /// Nothing else explains it.
     Own(String),
     /// A second copy may have held its port.
     LostRace,
-    /// It may have failed for want of the API.
+    /// It may have failed for want of its dependency.
     Excused,
 }
 
-/// A crash since the last plan.
-pub(super) fn crash<'a>(workload: &Workload<'a>, copy: &PodHealth<'a>) -> Option<Crash> {
+/// Of a crash since the last plan.
+pub(super) fn cause<'a>(workload: &Workload<'a>, copy: &PodHealth<'a>) -> Option<Cause> {
     let (container, exit) = copy.crashed?;
     if workload.copies.overlapped(copy, container, exit) {
-        return Some(Crash::LostRace);
+        return Some(Cause::LostRace);
     }
-    Some(own_fault(workload, container, exit).map_or(Crash::Excused, Crash::Own))
+    Some(own_crash(workload, copy).map_or(Cause::Excused, Cause::Own))
 }
 
-/// Describes an exit, unless the API was away at some time in the container's life.
-pub(super) fn own_fault(
-    workload: &Workload<'_>,
-    container: &Container,
-    exit: Exit,
-) -> Option<String> {
-    let (node, name) = (workload.node, &container.name);
-    let age = node.clock.now.wall.duration_since(container.created).unsigned_abs();
-    let had_api = node.api_answers_since.is_some_and(|at| node.clock.now.instant - at >= age);
-    (had_api || workload.record.role.is_apiserver()).then(|| {
-        if exit.out_of_memory {
-            format!("container {name} ran out of memory")
-        } else {
-            format!("container {name} exited with code {}", exit.code)
-        }
-    })
+/// Describes a crash, unless the dependency was away at some time in the container's life.
+pub(super) fn own_crash(workload: &Workload<'_>, copy: &PodHealth<'_>) -> Option<String> {
+    let (pod, (container, exit)) = copy.pod.zip(copy.crashed)?;
+    let age = workload.node.clock.now.wall.duration_since(container.created).unsigned_abs();
+    (dependency_up_for(workload)? >= age).then(|| pod.crash(container, exit).to_string())
 }
 
-/// While the API is away only the apiserver is judged: the others may be failing for want of it.
+/// A failure that needs no waiting for: a crash of its own, or an apiserver's rejection.
+pub(super) fn fault<'a>(workload: &Workload<'a>, copy: &PodHealth<'a>) -> Option<String> {
+    if let Some(Cause::Own(why)) = cause(workload, copy) {
+        return Some(why);
+    }
+    let rejects = copy.rejects_credential && workload.copies.is_alone(copy);
+    (rejects && can_be_judged(workload)).then(|| REJECTION.to_owned())
+}
+
+/// An apiserver depends on etcd, and everything else on the API. `None` while that is away.
+fn dependency_up_for(workload: &Workload<'_>) -> Option<Duration> {
+    let (node, now) = (workload.node, workload.node.clock.now.instant);
+    if !workload.record.role.is_apiserver() {
+        return Some(now - node.api_answers_since?);
+    }
+    (!node.observed.etcd_is_down).then(|| node.etcd_last_down.map_or(Duration::MAX, |at| now - at))
+}
+
 pub(super) fn can_be_judged(workload: &Workload<'_>) -> bool {
-    workload.record.role.is_apiserver() || workload.node.api_answers_since.is_some()
+    dependency_up_for(workload).is_some()
 }
 
-/// Times a pod that `is_waiting` to serve, and says so once it has had the whole handover timeout.
+/// How long a pod may take to serve: the handover timeout, its start-up probe's budget, or twice what
+/// its revision is known to need.
+pub(super) fn time_to_serve(
+    workload: &Workload<'_>,
+    shape: &Shape,
+    revision: Option<&RevisionId>,
+) -> Duration {
+    let needed = revision.and_then(|id| workload.record.revision(id)?.slow_start_seconds);
+    let needed = Duration::from_secs(needed.unwrap_or_default().saturating_mul(2));
+    workload.node.settings.handover_timeout.max(shape.start_up_budget).max(needed)
+}
+
+/// Runs the timer while a pod is awaited, and says so once its `time` is up.
 pub(super) fn time_out(
     workload: &Workload<'_>,
     timer: &mut Timer,
-    is_waiting: bool,
+    time: Option<Duration>,
 ) -> Option<String> {
-    let (clock, timeout) = (workload.node.clock, workload.node.settings.handover_timeout);
-    timer.run_while(is_waiting && can_be_judged(workload), clock.now);
-    let is_over = clock.has_passed(Deadline::Serve, timer.since(), timeout);
-    is_over.then(|| format!("it did not serve within {timeout:?}"))
+    let clock = workload.node.clock;
+    timer.run_while(time.is_some() && can_be_judged(workload), clock.now);
+    let time = time.filter(|time| clock.has_passed(Deadline::Serve, timer.since(), *time))?;
+    Some(format!("it did not serve within {time:?}"))
 }
 
 /// The first failure of a revision is the one that is kept.
@@ -74,12 +96,14 @@ pub(super) fn confirm_all(workload: &mut Workload<'_>) {
     failures.for_each(|failure| failure.confirmed = true);
 }
 
-pub(super) fn withdraw_unconfirmed(workload: &mut Workload<'_>, why: &str) {
-    let unconfirmed = workload.record.revisions.iter().filter_map(|entry| {
-        entry.failure.as_ref().filter(|failure| !failure.confirmed).map(|_| entry.id.clone())
-    });
-    for revision in unconfirmed.collect::<Vec<_>>() {
-        withdraw(workload, &revision, why);
+/// A credential that the way back rejects too was no evidence against any revision.
+pub(super) fn withdraw_rejections(workload: &mut Workload<'_>, way_back_fault: &str) {
+    let is_rejection = |failure: &Failure| !failure.confirmed && failure.why == REJECTION;
+    let blamed =
+        workload.record.revisions.iter().filter(|e| e.failure.as_ref().is_some_and(is_rejection));
+    let blamed: Vec<_> = blamed.map(|entry| entry.id.clone()).collect();
+    for revision in blamed.iter().filter(|_| way_back_fault == REJECTION) {
+        withdraw(workload, revision, "the way back rejects that credential too");
     }
 }
 

@@ -1,11 +1,14 @@
 //! Which revision to run, and which to keep.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::workload::Workload;
 use crate::model::{Reach, RevisionId, RevisionRecord};
 
 const MOST_REVISIONS: usize = 5;
+
+/// One crash may be chance.
+const REPEATEDLY: u8 = 2;
 
 /// What checkpoints have shown since a parent last served.
 #[derive(Default)]
@@ -14,6 +17,10 @@ pub(super) struct Recovery {
     served: Option<RevisionId>,
     /// The revisions that did not come to serve, in this round.
     tried: BTreeSet<RevisionId>,
+    /// Those in which every revision had its turn, and none served.
+    pub(super) rounds: u32,
+    /// How often each revision has failed by its own fault since any served, and how it last did.
+    faults: BTreeMap<RevisionId, (u8, String)>,
     pub(super) suspect: Suspect,
 }
 
@@ -22,7 +29,7 @@ pub(super) struct Recovery {
 pub(super) enum Suspect {
     #[default]
     Revision,
-    /// The way back has failed too, so it is something that all revisions depend on, such as etcd.
+    /// A proven revision or the last one has failed, so it may be something that all depend on.
     Dependency,
 }
 
@@ -34,18 +41,14 @@ impl Recovery {
         workload.why_held_back().is_none().then(|| (*next).clone())
     }
 
-    /// The revision that has just served, else the newest that has not failed; then the ways back,
-    /// and then the rest.
+    /// The revision that has just served, and then back one change at a time. Those that have failed
+    /// come last.
     fn ranked<'w>(&self, workload: &'w Workload<'_>) -> Vec<&'w RevisionId> {
         let record = &*workload.record;
-        let newest_first = || record.revisions.iter().rev();
         let served = self.served.as_ref().and_then(|id| record.revision(id));
-        let mut candidates = served.into_iter().chain(newest_first());
-        let first = candidates.find(|entry| entry.failure.is_none() && workload.can_run(&entry.id));
-        let ranked = || {
-            let first = first.map(|entry| &entry.id).into_iter();
-            first.chain(record.ways_back()).chain(newest_first().map(|entry| &entry.id))
-        };
+        let mut entries: Vec<_> = served.into_iter().chain(record.revisions.iter().rev()).collect();
+        entries.sort_by_key(|entry| entry.failure.is_some());
+        let ranked = || entries.iter().map(|entry| &entry.id);
         let runnable: Vec<_> = ranked().filter(|id| workload.can_run(id)).collect();
         if runnable.is_empty() && workload.node.observed.api != Reach::Answers {
             // Nothing is lost by letting the kubelet try a registry.
@@ -69,21 +72,43 @@ impl Recovery {
         if is_proven && served == failed {
             return failed.cloned();
         }
-        let mut others = record.ways_back().filter(|id| Some(*id) != failed);
-        others.find(|id| workload.can_run(id)).or(served).cloned()
+        self.other_than(workload, failed).or(served).cloned()
     }
 
-    /// Once every revision has had its turn, a new round begins.
+    /// The best revision that can run and has not failed.
+    pub(super) fn other_than<'w>(
+        &self,
+        workload: &'w Workload<'_>,
+        failed: Option<&RevisionId>,
+    ) -> Option<&'w RevisionId> {
+        let has_failed = |id| workload.record.revision(id).is_some_and(|e| e.failure.is_some());
+        let mut ranked = self.ranked(workload).into_iter();
+        ranked.find(|id| Some(*id) != failed && workload.can_run(id) && !has_failed(id))
+    }
+
+    /// Returns whether this revision keeps failing.
+    pub(super) fn note_fault(&mut self, revision: &RevisionId, why: &str) -> bool {
+        let (times, last) = self.faults.entry(revision.clone()).or_default();
+        (*times, *last) = (times.saturating_add(1), why.to_owned());
+        *times >= REPEATEDLY
+    }
+
     pub(super) fn end_turn(&mut self, workload: &Workload<'_>, revision: &RevisionId) {
         self.tried.insert(revision.clone());
         if self.ranked(workload).iter().all(|id| self.tried.contains(id)) {
             self.tried.clear();
+            self.rounds = self.rounds.saturating_add(1);
         }
     }
 
-    /// Returns what was suspected until now.
-    pub(super) fn note_serving(&mut self, revision: &RevisionId) -> Suspect {
-        std::mem::replace(self, Self { served: Some(revision.clone()), ..Self::default() }).suspect
+    /// Returns the revisions that kept failing where this one did not, each with how.
+    pub(super) fn note_serving(&mut self, revision: &RevisionId) -> Vec<(RevisionId, String)> {
+        let served = Self { served: Some(revision.clone()), ..Self::default() };
+        let Self { faults, .. } = std::mem::replace(self, served);
+        let has_failed_too = faults.contains_key(revision);
+        let at_fault =
+            faults.into_iter().filter(|(_, (times, _))| *times >= REPEATEDLY && !has_failed_too);
+        at_fault.map(|(id, (_, why))| (id, why)).collect()
     }
 
     /// Drops from the record what is no longer needed. The store then removes it.
@@ -97,6 +122,13 @@ impl Recovery {
         // Until a revision is proven, the oldest is the way back.
         let oldest =
             whole().find(|e| !is_at_fault(e)).filter(|_| !whole().any(RevisionRecord::is_good));
+        // A Secret that was edited under a running parent may be the only one that still works.
+        let since_last_good = || {
+            let newer = record.revisions.iter().rev().take_while(|entry| !entry.is_good());
+            newer.filter(|entry| {
+                entry.failure.is_none() && workload.missing_image(&entry.id).is_none()
+            })
+        };
         // By the record: nothing may go because the runtime does not answer.
         let runs = record.parents.values().filter_map(|parent| parent.run.as_ref());
 
@@ -109,8 +141,10 @@ impl Recovery {
             .chain(oldest.map(id))
             .chain(workload.manifests().map(|manifest| manifest.revision.clone()))
             .chain(runs.filter_map(|run| run.started_with.clone()))
+            .chain(self.served.clone())
+            .chain(since_last_good().take(2).map(id))
             .chain(proven.map(id))
-            .chain(self.served.clone());
+            .chain(since_last_good().map(id));
         for revision in by_importance {
             if !kept.contains(&revision) && kept.len() < MOST_REVISIONS {
                 kept.push(revision);

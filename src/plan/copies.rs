@@ -173,10 +173,13 @@ impl<'a> Copies<'a> {
         self.pods().any(RuntimePod::is_alive)
     }
 
-    /// Whether it serves, with no second copy that could be answering for it.
+    /// Whether no second copy could be answering its probes.
+    pub(super) fn is_alone(&self, copy: &PodHealth<'a>) -> bool {
+        !(copy.can_be_answered_for() && self.others(copy).any(RuntimePod::is_alive))
+    }
+
     pub(super) fn serves_alone(&self, copy: &PodHealth<'a>) -> bool {
-        copy.serves()
-            && !(copy.can_be_answered_for() && self.others(copy).any(RuntimePod::is_alive))
+        copy.serves() && self.is_alone(copy)
     }
 
     /// Whether a second copy could have held the port at any time in this container's life.

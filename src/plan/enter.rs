@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use super::choice::Suspect;
 use super::deadline::{Poll, Timer};
 use super::memory::Memory;
 use super::port::{Race, Sign};
@@ -47,9 +48,19 @@ fn prepare(
             let why =
                 format!("revision {revision} replaces {}: {why}", workload.record.state.active()?);
             workload.note(DecisionKind::FellBack, why);
-            State::StandingIn { revision }
+            match workload.record.state.clone() {
+                State::FellBack { parent, from, .. }
+                    if memory.recovery.suspect == Suspect::Revision =>
+                {
+                    State::FellBack { revision, parent, from }
+                }
+                _ => State::StandingIn { revision },
+            }
         }
-        Transition::Restart(address) => return restart(workload, memory, address).and(None),
+        Transition::Restart(address, why) => {
+            restart(workload, memory, address, &why);
+            return None;
+        }
         Transition::StepAside(sign) => return step_aside(workload, sign),
         Transition::RemoveExit(name) => {
             workload.act(Action::ForgetExits { pod: parent?.uid.clone(), name });
@@ -62,7 +73,6 @@ fn prepare(
             if let Some(revision) = parent.started_with() {
                 blame::withdraw(workload, revision, "its parent serves");
             }
-            blame::withdraw_unconfirmed(workload, "the parent serves");
             workload.note(DecisionKind::HandedOver, format!("pod {} serves", parent.known.name));
             State::Standby
         }
@@ -134,12 +144,8 @@ fn step_aside(workload: &mut Workload<'_>, sign: Sign) -> Option<TimedState> {
     Some(TimedState::HandingOver { since, sign, unready: Timer::default() })
 }
 
-fn restart(
-    workload: &mut Workload<'_>,
-    memory: &mut Memory,
-    address: Option<IpAddr>,
-) -> Option<()> {
-    let active = memory.state.active_mut()?;
+fn restart(workload: &mut Workload<'_>, memory: &mut Memory, address: Option<IpAddr>, why: &str) {
+    let Some(active) = memory.state.active_mut() else { return };
     active.watch_new_pod();
     let (revision, earlier) = (active.revision.clone(), workload.record.address);
     workload.record.count_activation();
@@ -150,10 +156,5 @@ fn restart(
     if let Some(old) = workload.copies.checkpoint(&revision) {
         reconcile::stop(workload, &mut memory.history, old, Duration::ZERO);
     }
-    let why = match address {
-        Some(address) => format!("it is given the node's address, {address}"),
-        None => "its port is free".to_owned(),
-    };
     workload.note(DecisionKind::Activated, format!("revision {revision} starts again: {why}"));
-    Some(())
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::deadline::{Clock, Deadline};
 use crate::model::{
-    Container, ContainerKind, ContainerState, Exit, ProbeTarget, RuntimePod, Shape,
+    Container, ContainerKind, ContainerState, Exit, ProbeResult, ProbeTarget, RuntimePod, Shape,
 };
 
 /// With no probe to ask, a container that has run this long serves. A bad flag ends one sooner.
@@ -28,6 +28,8 @@ pub(crate) struct PodHealth<'a> {
     pub(super) pod: Option<&'a RuntimePod>,
     pub(super) shape: Rc<Shape>,
     pub(crate) health: Health,
+    /// An apiserver that is ready, and refuses the daemon's credential.
+    pub(super) rejects_credential: bool,
     /// `None` while it is down.
     pub(super) run: Option<Run>,
     /// A container that has crashed since the last look.
@@ -57,13 +59,16 @@ impl History {
         &mut self,
         pod: Option<&'a RuntimePod>,
         shape: Rc<Shape>,
-        probes: &BTreeMap<String, bool>,
+        probes: &BTreeMap<String, ProbeResult>,
         clock: &Clock,
     ) -> PodHealth<'a> {
         let crashed = pod.and_then(|pod| self.new_crash(pod));
         let run = pod.and_then(|pod| self.follow_run(pod, &shape, clock));
         let health = run.as_ref().map_or(Health::Down, |run| run.health(&shape, probes, clock));
-        PodHealth { pod, shape, health, run, crashed }
+        let mut results =
+            run.iter().flat_map(|run| &run.containers).filter_map(|id| probes.get(id));
+        let rejects_credential = results.any(|result| *result == ProbeResult::RejectsCredential);
+        PodHealth { pod, shape, health, rejects_credential, run, crashed }
     }
 
     fn new_crash<'a>(&self, pod: &'a RuntimePod) -> Option<(&'a Container, Exit)> {
@@ -101,11 +106,18 @@ impl History {
 }
 
 impl Run {
-    fn health(&self, shape: &Shape, probes: &BTreeMap<String, bool>, clock: &Clock) -> Health {
+    fn health(
+        &self,
+        shape: &Shape,
+        probes: &BTreeMap<String, ProbeResult>,
+        clock: &Clock,
+    ) -> Health {
         let each = shape.long_running().zip(&self.containers).map(|(wanted, container)| {
             match (&wanted.probe, probes.get(container)) {
-                (Some(_), Some(false)) => Health::Failing,
-                (Some(_), Some(true)) => Health::Serving,
+                (Some(_), Some(ProbeResult::Fails | ProbeResult::RejectsCredential)) => {
+                    Health::Failing
+                }
+                (Some(_), Some(ProbeResult::Passes)) => Health::Serving,
                 (None, _) if clock.has_passed(Deadline::Steady, self.since, STEADY) => {
                     Health::Serving
                 }
@@ -161,7 +173,8 @@ impl PodHealth<'_> {
         let containers = self.run.iter().flat_map(|run| &run.containers);
         self.shape.long_running().zip(containers).filter_map(|(wanted, container)| {
             let sandbox = self.pod.filter(|_| !self.shape.host_network).map(|p| p.sandbox.clone());
-            Some((container.clone(), ProbeTarget { probe: wanted.probe.clone()?, sandbox }))
+            let (probe, apiserver) = (wanted.probe.clone()?, wanted.apiserver.clone());
+            Some((container.clone(), ProbeTarget { probe, apiserver, sandbox }))
         })
     }
 }

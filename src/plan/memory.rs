@@ -8,6 +8,7 @@ use super::experiment::Experiment;
 use super::health::History;
 use super::own::Uninstall;
 use super::parents::Refreshes;
+use super::patience::Patience;
 use super::port::Race;
 use super::state::TimedState;
 use super::trial::Trials;
@@ -20,6 +21,7 @@ pub(super) struct Memory {
     pub(super) trials: Trials,
     pub(super) recovery: Recovery,
     pub(super) race: Race,
+    pub(super) patience: Patience,
     pub(super) experiment: Experiment,
     /// While it has a parent on a new Node.
     pub(super) moving: Timer,
@@ -38,6 +40,7 @@ impl Memory {
             trials: Trials::default(),
             recovery: Recovery::default(),
             race: Race::default(),
+            patience: Patience::default(),
             experiment: Experiment::new(now),
             moving: Timer::default(),
             uninstall: Uninstall::default(),

@@ -12,13 +12,14 @@ mod copies;
 mod deadline;
 mod departure;
 mod enter;
+mod error;
 mod experiment;
 mod health;
-pub(crate) mod images;
 mod memory;
 mod order;
 mod own;
 mod parents;
+mod patience;
 mod port;
 mod reconcile;
 mod registration;
@@ -39,6 +40,7 @@ mod workload;
 mod works;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
 
 use self::copies::Copies;
 pub(crate) use self::deadline::{Clock, Deadlines, Poll, Timer};
@@ -47,7 +49,7 @@ use self::memory::Memory;
 use self::rivals::Rivals;
 pub(crate) use self::settings::{Identity, Settings};
 pub(crate) use self::slots::pod_slots;
-pub(crate) use self::verdict::{Facts, Verdict};
+pub(crate) use self::verdict::{Daemon, Facts, Verdict, components, images};
 use self::wall_clock::WallClock;
 use self::workload::{Node, Output, Workload};
 pub(crate) use self::works::Works;
@@ -61,6 +63,7 @@ pub(crate) struct Planner {
     settings: Settings,
     memories: BTreeMap<WorkloadId, Memory>,
     api_answers: Timer,
+    etcd_last_down: Option<Instant>,
     wall_clock: WallClock,
 }
 
@@ -73,6 +76,8 @@ pub(crate) struct Plan {
     pub(crate) probes: BTreeMap<String, ProbeTarget>,
     /// The workloads to gather evidence for until the next plan.
     pub(crate) evidence: BTreeSet<WorkloadId>,
+    /// The apiserver whose etcd is to be looked at until the next plan.
+    pub(crate) etcd: Option<WorkloadId>,
     /// A workload has lost its Node, and status needs the cluster's age to say how.
     pub(crate) asks_cluster_age: bool,
     /// An erasure waits for a fresh, consistent list of pods.
@@ -86,6 +91,7 @@ impl Planner {
             settings,
             memories: BTreeMap::new(),
             api_answers: Timer::default(),
+            etcd_last_down: None,
             wall_clock: WallClock::default(),
         }
     }
@@ -110,6 +116,7 @@ impl Planner {
         let (clock, runtime) = (Clock::at(now), observed.runtime.unwrap_or_default());
         self.wall_clock.read(now, runtime);
         self.api_answers.run_while(observed.api == Reach::Answers, now);
+        self.etcd_last_down = observed.etcd_is_down.then_some(now.instant).or(self.etcd_last_down);
         // What an API said before it went away is no longer evidence.
         let observed = match observed.api {
             Reach::Answers => observed,
@@ -125,6 +132,7 @@ impl Planner {
             settings: &self.settings,
             wall_clock: &self.wall_clock,
             api_answers_since: self.api_answers.since(),
+            etcd_last_down: self.etcd_last_down,
             is_uninstalling: self.is_uninstalling(),
             has_essential: others().any(Record::is_essential),
             has_others: others().next().is_some(),
@@ -211,10 +219,12 @@ impl Plan {
         self.probes.extend(step::step(&mut workload, memory));
         self.asks_cluster_age |= registration::is_lost(&workload);
 
-        let Output { actions, decisions, wants_evidence, wants_relist } = workload.output;
+        let Output { actions, decisions, wants_evidence, wants_etcd, wants_relist } =
+            workload.output;
         self.actions.extend(actions.into_iter().map(|action| (id.clone(), action)));
         self.decisions.extend(decisions);
         self.evidence.extend(wants_evidence.then(|| id.clone()));
+        self.etcd = self.etcd.take().or(wants_etcd.then(|| id.clone()));
         self.relist |= wants_relist;
     }
 }

@@ -32,9 +32,9 @@ fn judge_parents(workload: &mut Workload<'_>, trials: &mut Trials) {
             let leads_well = workload.pod_list().is_some() && node.observed.faults.is_empty();
             trials.try_parent(workload, parent, leads_well);
         } else if trials.is_on_trial(workload, parent)
-            && let Some(((container, exit), revision)) = parent.copy.crashed.zip(parent.revision())
+            && let Some(revision) = parent.revision()
             // The two copies hold no port, so an overlap excuses nothing.
-            && let Some(why) = blame::own_fault(workload, container, exit)
+            && let Some(why) = blame::own_crash(workload, &parent.copy)
         {
             blame::fail(workload, revision, Failure { why, confirmed: true });
         }

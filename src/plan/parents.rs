@@ -110,6 +110,10 @@ impl Parent {
     }
 
     /// Settles what a run started with, once: a later edit of a Secret cannot change the past.
+    ///
+    /// An edit can still be taken to have run, wrongly, if it came within a second of the sandbox
+    /// (the API gives whole seconds), if this node's clock is ahead of the apiserver's or was set
+    /// back under an earlier leader, or if the watch was silent when a later edit came.
     fn note_run(
         &mut self,
         pod: &ApiPod,

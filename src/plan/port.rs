@@ -1,10 +1,10 @@
 //! The race for a port. On the host's network a parent cannot start while its checkpoint has the
 //! port, and the kubelet backs off when it fails. So the checkpoint steps aside at the first sure
-//! sign of a start, and returns if none comes. `docs/handover.md` has the kubelet's part.
+//! sign of a start, and returns if none comes.
 
 use std::time::{Duration, Instant};
 
-use super::blame::{self, Crash};
+use super::blame::{self, Cause};
 use super::choice::Suspect;
 use super::copies::ParentCopy;
 use super::deadline::{Clock, Deadline, Poll, Timer};
@@ -14,7 +14,8 @@ use crate::model::{Container, ContainerKind, ContainerState, Reach, RevisionId, 
 
 /// A parent that has run this long is not in a tight crash loop.
 const SETTLED: Duration = Duration::from_secs(5);
-/// The kubelet creates a container within this long of its sandbox.
+/// The kubelet creates a container within this long of its sandbox, unless it has yet to list the
+/// cluster's Services.
 const FIRST_TRY: Duration = Duration::from_secs(5);
 /// A new pod's second try comes within about 2 s of its first.
 const SECOND_TRY: Duration = Duration::from_secs(3);
@@ -72,15 +73,16 @@ impl Race {
         if self.parent != trying {
             *self = Self { parent: trying, ..Self::default() };
         }
-        let (container, _) = parent.copy.crashed?;
+        let fault = blame::fault(workload, &parent.copy).map(ParentNews::Failed);
+        let Some((container, _)) = parent.copy.crashed else { return fault };
         (self.last_crash, self.had_false_start) = (Some(workload.node.clock.now.instant), false);
-        match blame::crash(workload, &parent.copy)? {
-            Crash::Own(why) => return Some(ParentNews::Failed(why)),
+        match blame::cause(workload, &parent.copy)? {
+            Cause::Own(_) => return fault,
             // Only a checkpoint that works can be said to have won.
-            Crash::LostRace if suspect == Suspect::Revision => {
+            Cause::LostRace if suspect == Suspect::Revision => {
                 self.losses = self.losses.saturating_add(1);
             }
-            Crash::LostRace | Crash::Excused => return None,
+            Cause::LostRace | Cause::Excused => return None,
         }
         let is_apiserver = record.role.is_apiserver();
         let sat_out = is_apiserver && record.state.active().is_some();

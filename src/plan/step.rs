@@ -44,6 +44,8 @@ pub(super) fn step(
             if in_doubt.iter().any(|copy| copy.runs()) {
                 node.clock.poll(Poll::Change);
             }
+            let is_awaited = !in_doubt.is_empty() && !in_doubt.iter().any(|copy| copy.serves());
+            workload.output.wants_etcd = workload.record.role.is_apiserver() && is_awaited;
             probes.extend(in_doubt.into_iter().flat_map(PodHealth::probes));
         }
     }

@@ -19,7 +19,7 @@ use super::workload::Workload;
 use crate::model::{ContainerKind, ContainerState, Reach, RevisionId};
 
 /// The kubelet's first back-off is 10 s, and a start takes a few more.
-pub(super) const ORDINARY_START: Duration = Duration::from_secs(15);
+const ORDINARY_START: Duration = Duration::from_secs(15);
 /// An API that answers and has not listed the pods by now is of no more use than one that is away.
 const LIST_PATIENCE: Duration = Duration::from_secs(2);
 const RETRY_AFTER: Duration = Duration::from_mins(5);
@@ -31,10 +31,10 @@ pub(super) enum Transition {
     /// To standing in, without a word: nothing starts or stops.
     Hold(RevisionId),
     StandIn(RevisionId, &'static str),
-    /// To standing in, on another revision.
+    /// To another revision. A failed parent stays failed, unless no revision is thought to do better.
     Replace(RevisionId, String),
     /// The active checkpoint starts again as a new pod, with this address if it needs one.
-    Restart(Option<IpAddr>),
+    Restart(Option<IpAddr>, String),
     StepAside(Sign),
     /// To handing over, with the exits of the parent's container of this name removed.
     RemoveExit(String),
@@ -117,7 +117,7 @@ pub(super) fn transition(
         (FellBack { active, .. }, _)
             if copies.newest_parent().is_some_and(|parent| !parent.known.retried)
             && clock.has_passed(Deadline::Retry, active.since, RETRY_AFTER) => Retry(active.revision.clone()),
-        // 15. The checkpoint lacks the node's address, or has lost the race for its port.
+        // 15. The checkpoint lacks the node's address, or is in back-off for a cause that has passed.
         (StandingIn(_) | FellBack { .. }, _) if let Some(restart) = restart(news) => restart,
         // 16. The checkpoint fails.
         (StandingIn(active) | FellBack { active, .. }, _)
@@ -151,8 +151,11 @@ pub(super) fn transition(
 
 fn restart(news: &News) -> Option<Transition> {
     match news.checkpoint {
-        Some(CheckpointNews::NeedsAddress(address)) => Some(Transition::Restart(Some(address))),
-        Some(CheckpointNews::PortIsFree) => Some(Transition::Restart(None)),
+        Some(CheckpointNews::NeedsAddress(address)) => Some(Transition::Restart(
+            Some(address),
+            format!("it is given the node's address, {address}"),
+        )),
+        Some(CheckpointNews::CanStart(why)) => Some(Transition::Restart(None, why.to_owned())),
         _ => None,
     }
 }

@@ -1,7 +1,7 @@
 //! Runs the present state's timers and records verdicts on revisions. It changes no state.
 
 use super::active::CheckpointNews;
-use super::blame::{self, Crash};
+use super::copies::ParentCopy;
 use super::deadline::{Poll, Timer};
 use super::memory::Memory;
 use super::port::ParentNews;
@@ -9,7 +9,7 @@ use super::state::TimedState;
 use super::trial::Trials;
 use super::workload::Workload;
 use super::works::Works;
-use super::{departure, experiment};
+use super::{blame, departure, experiment};
 use crate::model::ParentPhase;
 
 /// What this look has shown that the next would not show again.
@@ -47,9 +47,9 @@ pub(super) fn watch(workload: &mut Workload<'_>, memory: &mut Memory) -> News {
             race.await_start(workload);
         }
         TimedState::HandingOver { unready, .. } => {
-            let serves = copies.parent().is_some_and(|parent| parent.copy.serves());
-            let timed_out = blame::time_out(workload, unready, !serves).map(ParentNews::TimedOut);
-            news.parent = race.watch(workload, recovery.suspect).or(timed_out);
+            let timed_out = time_out(workload, unready, copies.parent());
+            news.parent =
+                timed_out.map(ParentNews::TimedOut).or(race.watch(workload, recovery.suspect));
         }
         TimedState::FellBack { active, .. } => news.checkpoint = active.judge(workload, recovery),
         TimedState::Retiring { stopped } => {
@@ -78,10 +78,18 @@ fn judge_in_standby(
         let has_cover = copies.live_parents().any(|p| p.uid != parent.uid && p.copy.runs());
         !has_cover && trials.is_on_trial(workload, parent)
     });
-    let timed_out = blame::time_out(workload, unready, judged.is_some_and(|p| !p.copy.serves()));
+    let timed_out = time_out(workload, unready, judged);
     let copy = &judged?.copy;
-    match blame::crash(workload, copy) {
-        Some(Crash::Own(why)) => Some(ParentNews::Failed(why)),
-        _ => timed_out.filter(|_| copy.runs()).map(ParentNews::TimedOut),
-    }
+    let timed_out = timed_out.filter(|_| copy.runs()).map(ParentNews::TimedOut);
+    blame::fault(workload, copy).map(ParentNews::Failed).or(timed_out)
+}
+
+fn time_out(
+    workload: &Workload<'_>,
+    unready: &mut Timer,
+    parent: Option<&ParentCopy<'_>>,
+) -> Option<String> {
+    let awaited = parent.filter(|parent| !parent.copy.serves());
+    let time = awaited.map(|p| blame::time_to_serve(workload, &p.copy.shape, p.revision()));
+    blame::time_out(workload, unready, time)
 }

@@ -20,6 +20,7 @@ pub(super) struct Node<'a> {
     pub(super) settings: &'a Settings,
     pub(super) wall_clock: &'a WallClock,
     pub(super) api_answers_since: Option<Instant>,
+    pub(super) etcd_last_down: Option<Instant>,
     pub(super) is_uninstalling: bool,
     /// These two leave out the checkpointer's own workload.
     pub(super) has_essential: bool,
@@ -46,6 +47,7 @@ pub(super) struct Output {
     pub(super) actions: Vec<Action>,
     pub(super) decisions: Vec<Decision>,
     pub(super) wants_evidence: bool,
+    pub(super) wants_etcd: bool,
     pub(super) wants_relist: bool,
 }
 

@@ -33,7 +33,7 @@ pub(super) fn render(state: &DaemonState) -> Result<String, fmt::Error> {
 
     if let Some(Lead { status, api_answers, .. }) = state.lead() {
         metrics.flag("api_reachable", "Whether the API answers", *api_answers);
-        metrics.verdict(status);
+        metrics.verdict(status, state.liveness().is_ok());
         metrics.workloads(status);
     }
     let mut page = String::new();
@@ -42,8 +42,12 @@ pub(super) fn render(state: &DaemonState) -> Result<String, fmt::Error> {
 }
 
 impl Metrics {
-    fn verdict(&mut self, status: &NodeStatus) {
-        self.flag("safe_to_reboot", "Whether the node is safe to reboot", status.safe_to_reboot);
+    fn verdict(&mut self, status: &NodeStatus, is_fresh: bool) {
+        self.flag(
+            "safe_to_reboot",
+            "Whether the node is safe to reboot",
+            status.safe_to_reboot && is_fresh,
+        );
         self.flag("paused", "Whether an operator has paused the node", status.paused);
         let mut reasons = BTreeMap::<Labels, i64>::new();
         for finding in &status.reasons {

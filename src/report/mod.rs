@@ -24,13 +24,15 @@ use self::events::Events;
 pub(crate) use self::log::start_logging;
 use self::node::Publisher;
 use self::state::{DaemonState, Lead, Phase};
-pub(crate) use self::status::{NodeStatus, WorkloadStatus};
-use crate::model::{Decision, Hold, Images, Problem, Reach, Records, RuntimePod, WorkloadId};
+pub(crate) use self::status::{CrashStatus, NodeStatus, WorkloadStatus};
+use crate::model::{
+    Decision, Hold, Images, Problem, Progress, Reach, Records, RuntimePod, WorkloadId,
+};
 use crate::observe;
 use crate::observe::CredentialsReader;
 use crate::observe::api::Api;
 use crate::observe::task::{self, Task};
-use crate::plan::Facts;
+use crate::plan::{Daemon, Facts};
 use crate::store::Store;
 
 const LAST_EVENTS_DEADLINE: Duration = Duration::from_secs(3);
@@ -42,7 +44,7 @@ pub(crate) struct Pass<'a> {
     pub(crate) records: &'a Records,
     pub(crate) store: &'a Store,
     pub(crate) api: &'a Api,
-    pub(crate) has_pod_list: bool,
+    pub(crate) progress: &'a Progress,
     pub(crate) has_uninstalled: bool,
     /// `Err` says why the runtime did not answer.
     pub(crate) runtime: Result<&'a [RuntimePod], &'a str>,
@@ -110,6 +112,7 @@ impl Reporter {
     }
 
     fn status(&mut self, pass: &Pass<'_>) -> NodeStatus {
+        let disk_fault = observe::disk::fault(pass.store.layout());
         let facts = Facts {
             records: pass.records,
             disk: pass.store.on_disk(),
@@ -117,8 +120,8 @@ impl Reporter {
             images: pass.images,
             holds: pass.holds,
             credentials: self.credentials.latest(pass.store.layout(), pass.records),
-            write_fault: pass.faults.values().next(),
-            has_daemon: true,
+            disk_fault: disk_fault.as_ref(),
+            daemon: Daemon::Answers(pass.progress),
             now: observe::now(),
         };
         let status = NodeStatus::of(&self.node_name, &facts);
@@ -148,7 +151,7 @@ impl Pass<'_> {
         } else if !self.faults.is_empty() {
             Some("the store or the manifest folder cannot be written")
         } else {
-            (!self.has_pod_list).then_some("the API does not list this node's pods")
+            (!self.progress.has_pod_list).then_some("the API does not list this node's pods")
         }
     }
 }

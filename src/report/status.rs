@@ -5,8 +5,10 @@
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Finding, Observed, Problem, Record, RevisionId, ServedBy, Since, WorkloadId};
-use crate::plan::{self, Facts, Verdict};
+use crate::model::{
+    Crash, Finding, Observed, Problem, Record, RevisionId, ServedBy, Since, WorkloadId,
+};
+use crate::plan::{self, Daemon, Facts, Verdict};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -35,12 +37,25 @@ pub(crate) struct WorkloadStatus {
     pub(crate) assigned: Option<RevisionId>,
     pub(crate) active: Option<RevisionId>,
     pub(crate) served_by: String,
+    /// Otherwise all that is known of what serves is that it runs.
+    pub(crate) has_probe: bool,
     pub(crate) last_known_good: Option<RevisionId>,
     pub(crate) error: Option<Problem>,
+    pub(crate) crash: Option<CrashStatus>,
     pub(crate) since: Since,
     /// The earliest.
     pub(crate) certificate_expiry: Option<Timestamp>,
     pub(crate) revisions: Vec<RevisionStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct CrashStatus {
+    #[serde(flatten)]
+    pub(crate) crash: Crash,
+    /// Only `status` on the node fills these in.
+    pub(crate) log_path: Option<String>,
+    pub(crate) last_line: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -87,17 +102,21 @@ impl WorkloadStatus {
             served_by: word(stored.served_by).to_owned(),
             last_known_good: stored.last_known_good,
             error: stored.error,
+            has_probe: false,
+            crash: stored.crash.map(|crash| CrashStatus { crash, ..CrashStatus::default() }),
             since: stored.since,
             certificate_expiry: facts.credentials.earliest_expiry(Some(id)),
             revisions: revisions.collect(),
         };
-        if !facts.has_daemon {
+        if matches!(facts.daemon, Daemon::Absent) {
             let observed = facts.runtime.map(|pods| Observed::without_api(facts.disk, Some(pods)));
             let running =
                 observed.map(|seen| plan::served_by((id, record), facts.records, seen, facts.now));
             let (by, active) = running.map_or(("unknown", None), |(by, active)| (word(by), active));
             status.correct(by, active);
         }
+        let active = status.active.as_ref().and_then(|revision| facts.disk.stored(id, revision));
+        status.has_probe = active.is_some_and(|stored| stored.shape.has_probe());
         status
     }
 

@@ -13,6 +13,7 @@ pub(super) type Time = u64;
 pub(super) const SECOND: Time = 1000;
 pub(super) const MINUTE: Time = 60 * SECOND;
 
+#[derive(Clone)]
 pub(super) struct Clock {
     pub(super) now: Time,
     /// How far the node's wall clock has been set.

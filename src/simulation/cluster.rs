@@ -26,6 +26,8 @@ pub(super) struct Set {
     pub(super) last_good: Template,
     pub(super) key: Key,
     pub(super) key_changed: (Time, Timestamp),
+    /// All data has been written again since this version of the key came.
+    pub(super) oldest_key: u32,
     pub(super) annotated: bool,
     pub(super) exists: bool,
     pub(super) held_until: Time,
@@ -53,6 +55,7 @@ impl Cluster {
                 last_good: template,
                 key: Key::default(),
                 key_changed: (0, clock.wall()),
+                oldest_key: 0,
                 annotated: true,
                 exists: true,
                 held_until: 0,

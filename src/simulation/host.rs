@@ -10,7 +10,9 @@ use super::node::Node;
 use super::workloads::{App, ROLE_LABEL};
 use crate::convert::ObjectRef;
 use crate::daemon::{ApiView, Host, Relist, RuntimeQuery, RuntimeView, Wants};
-use crate::model::{ApiNode, Digest, HoldUp, Images, Now, Reach, RuntimePod, WorkloadId};
+use crate::model::{
+    ApiNode, Digest, HoldUp, Images, Now, ProbeResult, Reach, RuntimePod, WorkloadId,
+};
 use crate::observe::api::{self, Fetched, Pods, Source, TokenOrder};
 use crate::store::Store;
 
@@ -25,10 +27,11 @@ pub(super) struct Watches {
     sources: BTreeSet<ObjectRef>,
     evidence: BTreeSet<WorkloadId>,
     probed: Vec<String>,
+    asks_etcd: bool,
     /// By UID. Reading a pod is dear, so it is done only when that has changed.
     pods: BTreeMap<String, (Pod, Rc<api::Pod>)>,
-    running: Option<Vec<RuntimePod>>,
-    images: Images,
+    pub(super) running: Option<Vec<RuntimePod>>,
+    pub(super) images: Images,
     /// The last pass asked for something new, whose answer will wake the leader.
     pub(super) has_asked: bool,
 }
@@ -93,17 +96,29 @@ impl Host for ModelHost<'_> {
         let (runtime, watches) = (&self.node.runtime, &*self.watches);
         let probes = runtime.sandboxes.iter().filter_map(|sandbox| {
             let id = &sandbox.main().filter(|main| watches.probed.contains(&main.id))?.id;
-            let passes = if sandbox.template.options.on_pod_network {
-                sandbox.process.as_ref()?.serves
+            let mut listeners = runtime.running(sandbox.template.app).filter(|(_, p)| p.has_port);
+            let result = if sandbox.template.options.on_pod_network {
+                if sandbox.process.as_ref()?.serves {
+                    ProbeResult::Passes
+                } else {
+                    ProbeResult::Fails
+                }
+            } else if runtime.answers(sandbox.template.app) {
+                ProbeResult::Passes
+            } else if listeners.any(|(_, process)| process.is_ready && !process.serves) {
+                ProbeResult::RejectsCredential
             } else {
-                runtime.answers(sandbox.template.app)
+                ProbeResult::Fails
             };
-            Some((id.clone(), passes))
+            Some((id.clone(), result))
         });
         RuntimeView {
             pods: watches.running.as_deref().ok_or("it is down"),
             images: &watches.images,
             probes: probes.collect(),
+            etcd_is_down: watches.asks_etcd
+                && !self.node.clock.has_reached(self.node.outages.etcd)
+                && !self.node.cluster.set(App::Apiserver).template.options.hides_etcd,
             address: None,
         }
     }
@@ -134,6 +149,8 @@ impl Host for ModelHost<'_> {
             || wants.probes.keys().any(|id| !watches.probed.contains(id));
         (watches.relist, watches.sources, watches.evidence) =
             (wants.relist, wants.sources, wants.evidence);
+        watches.has_asked |= wants.etcd.is_some() && !watches.asks_etcd;
+        watches.asks_etcd = wants.etcd.is_some();
         watches.probed = wants.probes.into_keys().collect();
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::clock::{SECOND, Time};
 use super::host::Watches;
 use super::kubelet::MANIFESTS;
-use super::workloads::{App, Behaviour, Key};
+use super::workloads::{App, Behaviour, Key, Template};
 use crate::daemon::{self, Writers};
 use crate::model::{Record, RevisionId, WorkloadId};
 use crate::plan::{Identity, Settings};
@@ -63,14 +63,23 @@ impl Leader {
         self.record(app).is_some_and(|record| record.revisions.iter().any(|r| r.proven))
     }
 
+    pub(super) fn newest_apiserver_key(&self) -> Option<Key> {
+        let (id, record) =
+            self.real.records.iter().find(|(id, _)| App::of(id) == App::Apiserver)?;
+        Some(self.read(id, &record.assigned()?.id).1)
+    }
+
     /// Whether a revision would serve, by what is in its files.
     pub(super) fn is_truly_good(&self, id: &WorkloadId, revision: &RevisionId) -> bool {
+        let (template, key) = self.read(id, revision);
+        template.behaviour == Behaviour::Good && !key.ruined
+    }
+
+    fn read(&self, id: &WorkloadId, revision: &RevisionId) -> (Template, Key) {
         let draft =
             self.real.store.read_draft(id, revision).expect("promise 4: the way back is gone");
         let key =
             draft.contents.values().next().map(|bytes| serde_json::from_slice(bytes).unwrap());
-        let key: Key = key.unwrap_or_default();
-        let template = super::workloads::Template::of_manifest(&draft.snapshot.pod);
-        template.behaviour == Behaviour::Good && !key.ruined
+        (Template::of_manifest(&draft.snapshot.pod), key.unwrap_or_default())
     }
 }

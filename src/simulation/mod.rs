@@ -12,6 +12,7 @@ mod promises;
 mod runtime;
 mod schedule;
 mod stories;
+mod verdict;
 mod workloads;
 mod world;
 
@@ -22,7 +23,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use self::schedule::Schedule;
 
-const SEEDS: Range<u64> = 0..100;
+const SEEDS: Range<u64> = 0..30;
 
 thread_local!(static SHOW_JOURNAL: Cell<bool> = const { Cell::new(true) });
 

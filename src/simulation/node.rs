@@ -6,7 +6,7 @@ use super::clock::{Clock, Time};
 use super::cluster::Cluster;
 use super::kubelet::Kubelet;
 use super::runtime::Runtime;
-use super::workloads::App;
+use super::workloads::{App, Template};
 use crate::model::{DoneBy, Evidence};
 
 pub(super) struct Node {
@@ -16,6 +16,10 @@ pub(super) struct Node {
     pub(super) has_peer: bool,
     pub(super) runtime: Runtime,
     pub(super) lost_images: BTreeSet<String>,
+    /// How much longer an apiserver takes to start.
+    pub(super) slowness: Time,
+    /// It worked once, and now exits at every start.
+    pub(super) spoilt: Option<Template>,
     pub(super) kubelet: Option<Kubelet>,
     pub(super) outages: Outages,
 }

@@ -15,7 +15,7 @@ const OTHER_PEOPLES_FILES: [&str; 2] = [".editor.swp", "etcd.yaml"];
 /// Enough for a draining copy to go, and for the slowest pass after it.
 const LONGEST_OVERLAP: Time = 70 * SECOND;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Witness {
     pub(super) api_away_for: Time,
     last_step: Time,

@@ -4,13 +4,14 @@ use super::clock::{Clock, SECOND, Time};
 use super::workloads::{App, Behaviour, Key, Template};
 use crate::model::{Container, ContainerState, Exit, Origin, RuntimePod};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Runtime {
     pub(super) sandboxes: Vec<Sandbox>,
     /// Goes up with every change.
     pub(super) version: u64,
 }
 
+#[derive(Clone)]
 pub(super) struct Sandbox {
     /// As the runtime would list it. The main container, once there, is the last.
     pub(super) pod: RuntimePod,
@@ -19,12 +20,17 @@ pub(super) struct Sandbox {
     pub(super) is_after_reboot: bool,
 }
 
+#[derive(Clone, Default)]
 pub(super) struct Process {
     pub(super) key: Key,
     pub(super) started: Time,
     pub(super) has_port: bool,
     pub(super) serves: bool,
+    /// It passes its own probe.
+    pub(super) is_ready: bool,
     has_bound: bool,
+    /// Decided at its start: one that runs reloads its key.
+    has_retired_key: bool,
     /// When it will end, and with what code, once it has been told to.
     ending: Option<(Time, i32)>,
     deprived_since: Option<Time>,
@@ -35,6 +41,10 @@ pub(super) struct Process {
 pub(super) struct Surroundings {
     pub(super) etcd: bool,
     pub(super) api: bool,
+    pub(super) slowness: Time,
+    /// Of the apiserver's. With an older key it cannot read what is in etcd.
+    pub(super) oldest_key: u32,
+    pub(super) spoilt: Option<Template>,
 }
 
 impl Runtime {
@@ -108,10 +118,7 @@ impl Sandbox {
         self.add("main", ContainerState::Created, clock);
         let started =
             if self.template.options.binds_at_once { clock.now } else { clock.after(20..120) };
-        let (has_port, serves, has_bound) = (false, false, false);
-        let (ending, deprived_since) = (None, None);
-        self.process =
-            Some(Process { key, started, has_port, serves, has_bound, ending, deprived_since });
+        self.process = Some(Process { key, started, ..Process::default() });
     }
 
     /// An apiserver frees its port at once, and then runs on for its whole grace period.
@@ -126,7 +133,7 @@ impl Sandbox {
         let end = clock.now + delay + 10;
         let is_sooner = process.ending.is_none_or(|(known, _)| end < known);
         if is_sooner {
-            (process.ending, process.serves) = (Some((end, code)), false);
+            (process.ending, process.serves, process.is_ready) = (Some((end, code)), false, false);
             process.has_port &= self.template.behaviour == Behaviour::Hangs;
         }
         is_sooner
@@ -151,12 +158,12 @@ impl Sandbox {
         let Some(process) = self.process.as_mut().filter(|p| clock.has_reached(p.started)) else {
             return false;
         };
-        let before = (process.has_port, process.serves);
+        let before = (process.has_port, process.serves, process.is_ready);
         if let Some(code) = process.run(self.template, port_is_taken, around, clock) {
             self.exit(code, clock);
             return true;
         }
-        let has_changed = before != (process.has_port, process.serves);
+        let has_changed = before != (process.has_port, process.serves, process.is_ready);
         let is_new = self.main().is_some_and(|main| main.state == ContainerState::Created);
         self.set_state(ContainerState::Running);
         has_changed || is_new
@@ -183,11 +190,19 @@ impl Process {
         {
             return Some(1);
         }
+        if around.spoilt == Some(template) {
+            return Some(2);
+        }
+        if !self.has_bound && template.app == App::Apiserver {
+            self.has_retired_key = self.key.secret_version < around.oldest_key;
+        }
         (self.has_bound, self.has_port) = (true, true);
 
         // An apiserver gives up on etcd, and a scheduler on its lease.
         let (has_its_need, start_up, patience) = match template.app {
-            App::Apiserver => (around.etcd, 3 * SECOND, (!self.serves).then_some(20 * SECOND)),
+            App::Apiserver => {
+                (around.etcd, 3 * SECOND + around.slowness, (!self.is_ready).then_some(20 * SECOND))
+            }
             App::Scheduler => (around.api, SECOND, Some(10 * SECOND)),
             App::Agent | App::Checkpointer => (true, SECOND / 2, None),
         };
@@ -199,9 +214,12 @@ impl Process {
         {
             return Some(255);
         }
-        self.serves = has_its_need
-            && template.behaviour == Behaviour::Good
+        let start_up = start_up + if template.options.is_slow { 40 * SECOND } else { 0 };
+        self.is_ready = has_its_need
+            && !self.has_retired_key
+            && matches!(template.behaviour, Behaviour::Good | Behaviour::Rejects)
             && clock.has_reached(self.started + start_up);
+        self.serves = self.is_ready && template.behaviour == Behaviour::Good;
         None
     }
 }

@@ -3,6 +3,7 @@
 use fastrand::Rng;
 
 use super::clock::{MINUTE, SECOND, Time};
+use super::leader::Leader;
 use super::workloads::{App, Behaviour, Key, Options, Template};
 use super::world::World;
 use crate::store;
@@ -17,6 +18,8 @@ pub(super) enum Fault {
     Undo(App),
     RotateKey(App),
     RuinKey(App),
+    /// The apiserver has reloaded its key, and all data is written again. No older key is of use.
+    RetireOldKeys,
     DeletePod(App),
     /// The API forgets the pod while it still runs.
     ForceDeletePod(App),
@@ -38,6 +41,8 @@ pub(super) enum Fault {
     /// The labels are put back, and workloads that were lost all at once are applied again.
     MendCluster,
     KillContainers(App),
+    /// Someone removes the images of all its versions, which no registry has until the faults stop.
+    LoseImages(App),
     PowerCut,
     /// After this many more operations on the disk.
     PowerCutMidWrite(u64),
@@ -45,6 +50,8 @@ pub(super) enum Fault {
     Shutdown,
     KubeletRestart(Time),
     EtcdOutage(Time),
+    /// The node boots this long before its etcd has a quorum.
+    BootBeforeEtcd(Time),
     RuntimeOutage(Time),
     ListRefused(Time),
     SilentWatch(Time),
@@ -76,6 +83,8 @@ impl Schedule {
                 has_companion: false,
                 is_deployment: sometimes(app == App::Agent),
                 on_pod_network: sometimes(app == App::Agent),
+                is_slow: sometimes(app == App::Apiserver || app == App::Agent),
+                hides_etcd: sometimes(app == App::Apiserver),
             }
         });
         let faults = (0..rng.usize(1..=7)).map(|_| (Fault::random(rng), some_time(rng))).collect();
@@ -113,6 +122,7 @@ impl Schedule {
         world.run_until(20 * MINUTE, "promise 5: every parent serving alone", World::is_at_rest);
         // One pass may leave a revision for the next to prune.
         world.nudge();
+        assert_eq!(world.unsafe_reasons(), [""; 0], "it is not safe at rest");
         let (writes, decisions) = (world.disk.writes(), world.decisions.len());
         world.run_for(10 * MINUTE);
         let after = (world.disk.writes(), world.decisions.len());
@@ -132,12 +142,13 @@ impl Fault {
         use Behaviour::*;
         let app =
             [Apiserver, Apiserver, Apiserver, Scheduler, Agent, Checkpointer][rng.usize(0..6)];
-        let behaviour = match [Good, Good, Exits, Hangs, NoImage][rng.usize(0..5)] {
+        let behaviour = match [Good, Good, Exits, Hangs, NoImage, Rejects][rng.usize(0..6)] {
+            Rejects if app != Apiserver => Good,
             // With no probe, nothing could tell it from one that works.
             Hangs if app == Scheduler || app == Checkpointer => Exits,
             other => other,
         };
-        match rng.u8(0..34) {
+        match rng.u8(0..39) {
             0..=4 => Self::Rollout(app, behaviour),
             5 => Self::Undo(app),
             6 => Self::RotateKey(app),
@@ -163,6 +174,10 @@ impl Fault {
             30 => Self::Evict(some_time(rng)),
             31 => Self::DeleteAllWorkloads,
             32 => Self::RestoreOlderEtcd,
+            33 => Self::BootBeforeEtcd(some_time(rng)),
+            34 => Self::RotateKey(Apiserver),
+            35 | 36 => Self::RetireOldKeys,
+            37 => Self::LoseImages(app),
             _ => Self::ClockJump(rng.i64(-3600..3600)),
         }
     }
@@ -174,6 +189,7 @@ impl Fault {
                 | Self::Undo(_)
                 | Self::RotateKey(_)
                 | Self::RuinKey(_)
+                | Self::RetireOldKeys
                 | Self::DeletePod(_)
                 | Self::ForceDeletePod(_)
                 | Self::DeleteWorkload(_)
@@ -188,6 +204,7 @@ impl Fault {
 }
 
 impl World {
+    #[expect(clippy::too_many_lines, reason = "one short arm for each fault")]
     pub(super) fn inject(&mut self, fault: Fault) {
         if fault.needs_api() && !self.api_answers() {
             return;
@@ -211,6 +228,11 @@ impl World {
             }
             Fault::RotateKey(app) => self.set_key(app, false),
             Fault::RuinKey(app) => self.set_key(app, true),
+            Fault::RetireOldKeys => self.retire_old_keys(),
+            Fault::BootBeforeEtcd(time) => {
+                self.cut_power(SECOND);
+                self.inject(Fault::EtcdOutage(time));
+            }
             Fault::DeletePod(app) => self.node.cluster.delete_pods(app),
             Fault::ForceDeletePod(app) => {
                 self.node.cluster.edit(app);
@@ -263,6 +285,14 @@ impl World {
                 sandboxes.for_each(|sandbox| sandbox.exit(137, &self.node.clock));
                 self.node.runtime.version += 1;
             }
+            Fault::LoseImages(app) => {
+                let template =
+                    Template { behaviour: Behaviour::Good, ..self.node.cluster.set(app).template };
+                let versions =
+                    (0..=template.version).map(|version| Template { version, ..template });
+                self.node.lost_images.extend(versions.map(Template::image));
+                self.node.runtime.version += 1;
+            }
             Fault::PowerCut => self.cut_power(SECOND),
             Fault::PowerCutMidWrite(operations) if self.node.outages.disk.is_none() => {
                 self.disk.fail_from(operations, store::Fault::Cut);
@@ -299,6 +329,17 @@ impl World {
             (Key { secret_version: set.key.secret_version + 1, ruined }, changed);
     }
 
+    /// As an operator would: once the parent serves with the new key, and that is saved.
+    fn retire_old_keys(&mut self) {
+        let set = self.node.cluster.set(App::Apiserver);
+        let is_mounted = self.node.clock.now > set.key_changed.0 + MINUTE && !set.key.ruined;
+        let is_saved = self.leader.as_ref().and_then(Leader::newest_apiserver_key) == Some(set.key);
+        if is_mounted && is_saved && self.is_at_rest() {
+            let set = self.node.cluster.edit(App::Apiserver);
+            set.oldest_key = set.key.secret_version;
+        }
+    }
+
     /// With no revision that works, the design has a workload try each in turn, for ever.
     fn goes_round_bad_revisions(&self, app: App) -> bool {
         let Some((leader, record)) = self.leader.as_ref().zip(self.record(app)) else {
@@ -311,6 +352,8 @@ impl World {
 
     /// Outages run their course.
     fn stop_faults(&mut self) {
+        self.node.lost_images.clear();
+        self.node.runtime.version += 1;
         if std::mem::take(&mut self.cut_is_armed) {
             self.disk.heal();
         }

@@ -24,6 +24,8 @@ pub(super) enum Behaviour {
     /// Holds its port and never serves.
     Hangs,
     NoImage,
+    /// An apiserver that is ready, and answers every client with a 401.
+    Rejects,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -45,6 +47,10 @@ pub(super) struct Options {
     pub(super) has_companion: bool,
     pub(super) is_deployment: bool,
     pub(super) on_pod_network: bool,
+    /// It takes longer than the handover timeout to start, as its start-up probe allows.
+    pub(super) is_slow: bool,
+    /// The daemon cannot see whether its etcd is up.
+    pub(super) hides_etcd: bool,
 }
 
 /// A Secret's value.
@@ -100,6 +106,9 @@ impl Template {
         }
         if self.app != App::Scheduler {
             container["readinessProbe"] = json!({"httpGet": {"port": 6443}});
+        }
+        if self.options.is_slow {
+            container["startupProbe"] = json!({"tcpSocket": {"port": 6443}, "failureThreshold": 6});
         }
         let companion =
             self.options.has_companion.then(|| json!({"name": "companion", "image": "other"}));

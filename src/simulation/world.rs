@@ -28,6 +28,10 @@ pub(super) struct World {
     /// The power goes when the disk's scheduled cut strikes.
     pub(super) cut_is_armed: bool,
     pub(super) witness: Witness,
+    /// A copy that is made to check a verdict makes no more copies.
+    pub(super) checks_verdict: bool,
+    /// What the world was like when a verdict of safe was last checked.
+    pub(super) last_safe: Option<[u64; 4]>,
     pub(super) decisions: Vec<(Time, Decision)>,
     static_pods: (u64, Vec<StaticPod>),
     next_pass: Time,
@@ -37,7 +41,7 @@ pub(super) struct World {
     /// How long the leader would take to look at the runtime again.
     poll: Time,
     /// What the leader last had reason to look at.
-    seen: (u64, u64, [bool; 5]),
+    seen: (u64, u64, [bool; 6]),
 }
 
 impl World {
@@ -46,22 +50,38 @@ impl World {
         let clock = Clock::new(seed);
         let disk = MemoryDisk::with_folders(&[MANIFESTS]);
         create_store(&disk, seed);
-        let mut world = Self {
-            first_cluster: Cluster::new(options, &clock),
-            node: Node {
-                cluster: Cluster::new(options, &clock),
-                clock,
-                // The peer plays the bootstrap control plane.
-                has_peer: true,
-                runtime: Runtime::default(),
-                lost_images: BTreeSet::new(),
-                kubelet: None,
-                outages: Outages::default(),
-            },
-            witness: Witness::new(&disk),
+        let node = Node {
+            cluster: Cluster::new(options, &clock),
+            clock,
+            // The peer plays the bootstrap control plane.
+            has_peer: true,
+            runtime: Runtime::default(),
+            lost_images: BTreeSet::new(),
+            slowness: 0,
+            spoilt: None,
+            kubelet: None,
+            outages: Outages::default(),
+        };
+        let witness = Witness::new(&disk);
+        let mut world = Self::of_parts(node, disk, witness);
+        world.run_until(5 * MINUTE, "the first start", Self::is_at_rest);
+        (world.node.has_peer, world.first_cluster) = (has_peer, world.node.cluster.clone());
+        world.decisions.clear();
+        world.checks_verdict = true;
+        world.witness.api_away_for = 0;
+        world
+    }
+
+    fn of_parts(node: Node, disk: Rc<MemoryDisk>, witness: Witness) -> Self {
+        Self {
+            first_cluster: node.cluster.clone(),
+            node,
             disk,
+            witness,
             leader: None,
             cut_is_armed: false,
+            last_safe: None,
+            checks_verdict: false,
             decisions: Vec::new(),
             static_pods: (0, Vec::new()),
             next_pass: 0,
@@ -69,12 +89,24 @@ impl World {
             idle: 0,
             poll: 250,
             seen: Default::default(),
+        }
+    }
+
+    /// A copy that has just lost power, with nothing that was not synced. Outages are left behind.
+    pub(super) fn copy_without_power(&self) -> Self {
+        let Node { clock, cluster, runtime, lost_images, .. } = &self.node;
+        let node = Node {
+            clock: clock.clone(),
+            cluster: cluster.clone(),
+            runtime: runtime.clone(),
+            lost_images: lost_images.clone(),
+            kubelet: None,
+            outages: Outages::default(),
+            ..self.node
         };
-        world.run_until(5 * MINUTE, "the first start", Self::is_at_rest);
-        (world.node.has_peer, world.first_cluster) = (has_peer, world.node.cluster.clone());
-        world.decisions.clear();
-        world.witness.api_away_for = 0;
-        world
+        let mut copy = Self::of_parts(node, self.disk.duplicate_durable(), self.witness.clone());
+        copy.cut_power(SECOND);
+        copy
     }
 
     pub(super) fn run_for(&mut self, duration: Time) {
@@ -170,6 +202,9 @@ impl World {
         let around = Surroundings {
             etcd: self.node.clock.has_reached(self.node.outages.etcd),
             api: self.api_answers(),
+            slowness: self.node.slowness,
+            oldest_key: self.node.cluster.set(App::Apiserver).oldest_key,
+            spoilt: self.node.spoilt,
         };
         self.node.runtime.run(around, &self.node.clock);
         let api_answers = self.api_answers();
@@ -257,9 +292,9 @@ impl World {
 
     /// A watch wakes the daemon at once. The runtime it has to poll.
     fn notice_changes(&mut self) {
-        let Outages { runtime, list, watch, disk, .. } = self.node.outages;
-        let ended = [runtime, list, watch].map(|end| self.node.clock.has_reached(end));
-        let flags = [self.api_answers(), ended[0], ended[1], ended[2], disk.is_some()];
+        let Outages { etcd, runtime, list, watch, disk, .. } = self.node.outages;
+        let ended = [runtime, list, watch, etcd].map(|end| self.node.clock.has_reached(end));
+        let flags = [self.api_answers(), ended[0], ended[1], ended[2], ended[3], disk.is_some()];
         let seen = std::mem::replace(
             &mut self.seen,
             (self.node.runtime.version, self.node.cluster.version, flags),
@@ -296,6 +331,7 @@ impl World {
             self.node.outages.leader = Time::MAX;
         } else {
             self.leader = Some(leader);
+            self.check_verdict();
         }
     }
 

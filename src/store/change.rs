@@ -42,6 +42,16 @@ impl Store {
         self.remove_unlisted(&draft.snapshot.workload).map(|()| revision)
     }
 
+    /// Writes again what is damaged of a revision. Its record stays as it is.
+    pub(crate) fn mend(&mut self, draft: &Draft, now: Timestamp) -> Result<()> {
+        let save = self.begin_save(draft.clone(), now)?;
+        save.perform(&*self.disk)?;
+        let id = save.index.id.clone();
+        self.admit(save.index);
+        self.set_whole(&draft.snapshot.workload, &id, true);
+        Ok(())
+    }
+
     pub(crate) fn begin_save(
         &self,
         Draft { snapshot, contents }: Draft,

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::disk::Disk;
 use super::layout::Layout;
 use super::sealed::{Twins, twin_paths};
-use crate::model::{Digest, KubeletLimits};
+use crate::model::{Component, Digest, KubeletLimits};
 
 pub(super) const FORMAT: u64 = 1;
 
@@ -26,6 +26,9 @@ pub(crate) struct Header {
     pub(crate) cluster: Cluster,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) kubelet: Option<KubeletLimits>,
+    /// Those that this node has had, and has not been seen or told to do without.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) components: BTreeSet<Component>,
     /// The checkpoints of bootkube's that have been imported, as `NAMESPACE/POD`.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) imported: BTreeSet<String>,

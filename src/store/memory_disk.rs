@@ -78,7 +78,12 @@ impl MemoryDisk {
 
     /// Another disk, on which all that this one holds now is durable.
     pub(crate) fn duplicate(&self) -> Rc<Self> {
-        Self::with_root(self.root.duplicate(), self.writes())
+        Self::with_root(self.root.duplicate(|node| &node.now), self.writes())
+    }
+
+    /// Another disk, with only what is sure to survive a power cut on this one.
+    pub(crate) fn duplicate_durable(&self) -> Rc<Self> {
+        Self::with_root(self.root.duplicate(|node| &node.durable), self.writes())
     }
 
     fn with_root(root: Rc<Node>, writes: u64) -> Rc<Self> {
@@ -315,9 +320,9 @@ impl Node {
         Rc::new(Self { kind, stamp: Cell::new(stamp), now, durable })
     }
 
-    fn duplicate(&self) -> Rc<Self> {
-        let mut content = self.now.borrow().clone();
-        content.names.values_mut().for_each(|node| *node = node.duplicate());
+    fn duplicate(&self, side: fn(&Self) -> &RefCell<Content>) -> Rc<Self> {
+        let mut content = side(self).borrow().clone();
+        content.names.values_mut().for_each(|node| *node = node.duplicate(side));
         let (now, durable) = (RefCell::new(content.clone()), RefCell::new(content));
         Rc::new(Self { kind: self.kind.clone(), stamp: self.stamp.clone(), now, durable })
     }

@@ -45,7 +45,9 @@ use self::manifests::Scanned;
 pub(crate) use self::memory_disk::{Fault, MemoryDisk};
 use self::sealed::twin_paths;
 use self::temporary::is_temporary;
-use crate::model::{Access, OnDisk, Orders, Record, Records, RevisionId, Snapshot, WorkloadId};
+use crate::model::{
+    Access, Component, OnDisk, Orders, Record, Records, RevisionId, Snapshot, WorkloadId,
+};
 
 pub(crate) struct Store {
     disk: Rc<dyn Disk>,
@@ -155,6 +157,8 @@ impl Store {
     pub(crate) fn refresh(&mut self) -> Result<()> {
         self.read_orders();
         self.on_disk.kubelet = self.header.kubelet.unwrap_or_default();
+        self.on_disk.components.clone_from(&self.header.components);
+        self.on_disk.has_launcher = self.has_binary();
         self.scan_manifests()
     }
 
@@ -202,6 +206,14 @@ impl Store {
             self.scanned.clear();
         }
         self.header = header;
+        Ok(())
+    }
+
+    pub(crate) fn write_components(&mut self, components: BTreeSet<Component>) -> Result<()> {
+        if components != self.header.components {
+            self.write_header(Header { components: components.clone(), ..self.header.clone() })?;
+            self.on_disk.components = components;
+        }
         Ok(())
     }
 
@@ -271,6 +283,7 @@ impl Store {
                 .with_context(|| format!("cannot move {}", workloads.display()))?;
         }
         self.forget_workloads();
+        self.write_components(BTreeSet::new())?;
         self.write_header(Header { cluster: Cluster::default(), ..self.header.clone() })?;
         Ok(aside)
     }

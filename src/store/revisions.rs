@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::sealed::unseal;
 use super::{Disk, HostDisk, Layout, Store};
-use crate::model::{Draft, Record, RevisionId, Shape, Snapshot, StoredRevision, WorkloadId};
+use crate::model::{Draft, Mount, Record, RevisionId, Shape, Snapshot, StoredRevision, WorkloadId};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Index {
@@ -56,6 +56,7 @@ impl Store {
         let stored = StoredRevision {
             shape: Rc::new(Shape::of(&snapshot.pod)),
             whole: false,
+            needs_launcher: snapshot.mounts.values().any(|mount| *mount == Mount::Launcher),
             token_holders: self.token_holders(&snapshot),
         };
         let workload = snapshot.workload.clone();

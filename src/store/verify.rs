@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::{Layout, Store};
-use crate::model::{RevisionId, WorkloadId};
+use crate::model::{RevisionId, WorkloadId, essential_revisions};
 
 impl Store {
     /// For the writer. It also restores the header and the reserve.
@@ -42,6 +42,17 @@ impl Store {
             {
                 self.admit(index);
                 let _already_reported = self.verify(&id, &revision);
+            }
+        }
+    }
+
+    /// Of the revisions that a boot would run. There are few, and they are small.
+    pub(crate) fn verify_essential(&mut self) {
+        for (id, revision) in essential_revisions(&self.records) {
+            if self.is_whole(&id, &revision)
+                && let Err(error) = self.verify(&id, &revision)
+            {
+                self.damage.push(format!("{error:#}"));
             }
         }
     }

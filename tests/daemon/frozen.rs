@@ -70,3 +70,14 @@ fn a_released_leader_is_stopped_once_its_port_goes_silent() {
     assert_eq!(running(&node), [true; 3]);
     node.wait("only the DaemonSet's copy is stopped", || running(&node) == [true, false, true]);
 }
+
+#[test]
+fn status_does_not_take_a_frozen_leader_for_one_that_works() {
+    let (node, daemon) = Node::with_web();
+    let says = |reason| crate::rescue::run(&node, "status").1.contains(reason);
+    assert!(!says("DaemonNotResponding") && !says("NoDaemon"));
+    daemon.signal(Signal::STOP);
+    // On a slow machine its watchdog may have ended it meanwhile.
+    let (_, said) = crate::rescue::run(&node, "status");
+    assert!(said.contains("DaemonNotResponding") || said.contains("NoDaemon"), "{said}");
+}

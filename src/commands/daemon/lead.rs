@@ -9,7 +9,7 @@ use tokio::time::timeout;
 
 use super::config::Config;
 use crate::commands::adoption::Adoption;
-use crate::daemon::{Host, Housekeeping, Leader, LockFiles, Machine, Writers};
+use crate::daemon::{Host, Housekeeping, Inquiries, Leader, LockFiles, Machine, Writers};
 use crate::model::Action;
 use crate::observe::api::Api;
 use crate::observe::cri;
@@ -42,6 +42,8 @@ pub(super) async fn lead(
     let (mut housekeeping, mut adoption) = (Housekeeping::new(&store), Adoption::new(&store));
     let writers = Writers::on_threads(wake.clone());
     let mut leader = Leader::new(store, settings.clone(), namespaces.clone(), writers);
+    let inquiries = Inquiries::listen(&config.lock_file, wake.clone());
+    let inquiries = inquiries.inspect_err(|error| tracing::warn!("{error:#}")).unwrap_or_default();
     tracing::info!(version = env!("CARGO_PKG_VERSION"), node = node_name, "leading");
     loop {
         if lock.is_purge_announced() {
@@ -52,12 +54,13 @@ pub(super) async fn lead(
         let Leader { store, records, .. } = &mut leader;
         let mut rest = CLAIM_RETRY;
         if housekeeping.claim(store, records, &machine.api) {
-            let pods = machine.api.pods();
+            let (waiting, pods) = (inquiries.take(), machine.api.pods());
             housekeeping.keep(store, records, &machine.api, pods.as_ref(), &settings.identity);
             adoption.import(store, records, machine.api.reach(), pods.as_ref());
             if pass(&mut leader, &mut machine, reporter).await {
                 return Ok(End::Uninstalled);
             }
+            waiting.answer(&leader.progress()).await;
             adoption.finish(
                 &leader.store,
                 &leader.records,
@@ -82,8 +85,9 @@ async fn pass(leader: &mut Leader, machine: &mut Machine, reporter: &mut Reporte
         reporter.leave_node().await;
     }
     let (decisions, has_uninstalled) = leader.act(plan, machine).await;
+    let progress = leader.progress();
     // At boot and in a handover the runtime has more urgent work.
-    if leader.has_pod_list && !leader.deadlines.awaits_port_race() {
+    if progress.has_pod_list && !leader.deadlines.awaits_port_race() {
         machine.hold_images(&leader.store);
     }
     let runtime = machine.runtime();
@@ -94,7 +98,7 @@ async fn pass(leader: &mut Leader, machine: &mut Machine, reporter: &mut Reporte
         records: &leader.records,
         store: &leader.store,
         api: &machine.api,
-        has_pod_list: leader.has_pod_list,
+        progress: &progress,
         runtime: runtime.pods,
         images: runtime.images,
         holds: machine.holds(),

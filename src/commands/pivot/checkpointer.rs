@@ -10,7 +10,7 @@ use super::node::Node;
 use super::workloads::{NAMESPACE, Workload};
 use crate::commands::install;
 use crate::convert::input;
-use crate::model::{Origin, ParentPhase, Record, WorkloadId, pod};
+use crate::model::{ParentPhase, Record, WorkloadId, pod};
 use crate::store::Store;
 
 const DEFAULT_TRIAL_PERIOD: Duration = Duration::from_mins(1);
@@ -70,12 +70,10 @@ pub(super) async fn check_works(node: &Node) -> Result<()> {
     let has_parent = record.parents.values().any(|p| p.phase == ParentPhase::Live);
     ensure!(has_parent, "{id} has no pod on this node");
     let revision = record.state.active().context("it has no static copy")?;
-    let mut manifests = store.on_disk().manifests.iter();
-    let is_on_disk = manifests.any(|m| m.workload == *id && m.revision == *revision && m.intact);
+    let is_on_disk = store.on_disk().manifest(id, revision).is_some_and(|manifest| manifest.intact);
     ensure!(is_on_disk && store.is_whole(id, revision), "its static copy is not on disk");
-    let origin = Origin::Checkpoint { workload: id.clone(), revision: revision.clone() };
     let pods = node.runtime().pods(|_| false).await?;
-    let runs = pods.iter().any(|pod| pod.origin == origin && pod.is_alive());
+    let runs = pods.iter().any(|pod| pod.runs_checkpoint(id, revision));
     ensure!(runs, "its static copy does not run");
     Ok(())
 }

@@ -11,13 +11,12 @@ use serde_json::Value;
 use super::Options;
 use super::manifests::StaticPod;
 use super::steps::Fatal;
-use crate::model::{Origin, Probe, RuntimePod, Shape, WorkloadId, pod};
+use crate::model::{Origin, RuntimePod, Shape, WorkloadId, pod};
 use crate::observe::cri::Runtime;
 use crate::observe::{self, Probes, cri};
 use crate::plan::{Clock, Health, History};
 use crate::store::{Layout, Store};
 
-const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Time to close a port and give up a lease. An apiserver that drained on would keep its clients.
 const GRACE: Duration = Duration::from_secs(1);
 
@@ -66,11 +65,11 @@ impl Node {
             to,
             workload,
             manifest,
-            shape: Rc::new(probed_shape(winner)),
+            shape: Rc::new(Shape::of(winner)),
             began: Timestamp::now(),
             last_alive: BTreeMap::new(),
             history: History::default(),
-            probes: Probes::new(self.cri.clone(), Rc::default()),
+            probes: Probes::new(self.cri.clone(), None, Rc::default()),
         }
     }
 }
@@ -211,20 +210,6 @@ fn crash(pod: &RuntimePod, since: Timestamp, layout: &Layout) -> Option<String> 
         return None;
     }
     Some(format!("container {name} of pod {} exited with code {code}", pod.name))
-}
-
-/// kubeadm gives the controller manager no readiness probe, so its liveness probe stands in.
-fn probed_shape(pod: &Value) -> Shape {
-    let mut by_liveness = pod.clone();
-    for container in pod::containers_mut(&mut by_liveness["spec"]) {
-        container["readinessProbe"] = container["livenessProbe"].clone();
-    }
-    let mut shape = Shape::of(pod);
-    for (container, other) in shape.containers.iter_mut().zip(Shape::of(&by_liveness).containers) {
-        let probe = container.probe.take().or(other.probe);
-        container.probe = probe.map(|probe| Probe { timeout: PROBE_TIMEOUT, ..probe });
-    }
-    shape
 }
 
 #[cfg(test)]

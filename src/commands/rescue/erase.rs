@@ -10,7 +10,7 @@ use super::{is_own, list, live_checkpoints};
 use crate::commands::adoption;
 use crate::commands::rescue::LocalNode;
 use crate::daemon::LockFiles;
-use crate::model::{ParentPhase, Record, WorkloadId};
+use crate::model::{Component, ParentPhase, Record, Role, WorkloadId};
 use crate::observe::cri::{Client, Runtime};
 use crate::store::Store;
 use crate::store::watchdog::Watchdog;
@@ -66,19 +66,38 @@ pub(crate) async fn check_has_no_parent(
 
 /// Returns a warning if the checkpoint may still run. Cut short, it leaves the workload whole, and
 /// the daemon carries on with it.
-pub(crate) async fn forget(node: &LocalNode, id: &WorkloadId) -> Result<Option<String>> {
+pub(crate) async fn forget(
+    node: &LocalNode,
+    id: &WorkloadId,
+    works_elsewhere: bool,
+) -> Result<Option<String>> {
     let is_late = deadline(node);
     let _lock = take_lock(node, is_late).await?;
     let mut store = Store::open(node.layout.clone())?;
     withdraw(&mut store, |other| other == id)?;
     let stopped = stop(&Client::new(node.runtime.clone()), |other| other == id, is_late).await;
     adoption::erase_imported(&store, Some(id))?;
+    let role = store.records().get(id).map(|record| record.role);
     store.erase(id)?;
+    if let (Some(Role::ControlPlane(component)), true) = (role, works_elsewhere) {
+        do_without(&mut store, component)?;
+    }
     store.amend_orders(|orders| {
         orders.pins.remove(id);
         orders.unpivoted.remove(id);
     })?;
     Ok(stopped.err().map(|error| format!("{error:#}")))
+}
+
+/// The verdict no longer misses it.
+pub(crate) async fn forget_component(node: &LocalNode, component: Component) -> Result<()> {
+    let _lock = take_lock(node, deadline(node)).await?;
+    do_without(&mut Store::open(node.layout.clone())?, component)
+}
+
+fn do_without(store: &mut Store, component: Component) -> Result<()> {
+    let others = store.header().components.iter().filter(|other| **other != component);
+    store.write_components(others.copied().collect())
 }
 
 /// Gives a test of whether the command's time is up.

@@ -7,7 +7,7 @@ mod local_node;
 use anyhow::{Context, Result, bail};
 
 pub(crate) use self::changes::changes;
-pub(crate) use self::erase::{check_has_no_parent, forget, purge, standing_in};
+pub(crate) use self::erase::{check_has_no_parent, forget, forget_component, purge, standing_in};
 pub(crate) use self::local_node::{LocalNode, NodeView};
 use crate::model::{Origin, Record, RevisionId, RuntimePod, WorkloadId};
 use crate::store::{Layout, Store};

@@ -1,19 +1,20 @@
-//! This node's status, from its disk and its runtime. It needs no API and no daemon.
+//! This node's status, from its disk, its runtime and its daemon. It needs no API.
 
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 
+use super::crash_log;
 use crate::commands::node::NodeArgs;
-use crate::daemon::LockFiles;
-use crate::model::{Problem, Reason};
+use crate::daemon::{Inquiries, LockFiles};
+use crate::model::Reason;
 use crate::observe;
 use crate::observe::cri::{ImageCache, Runtime};
 use crate::observe::{credentials, cri};
-use crate::plan::Facts;
+use crate::plan::{Daemon, Facts};
 use crate::report::NodeStatus;
-use crate::store::{self, Layout, Store};
+use crate::store::Store;
 
 pub(super) async fn look(node: &NodeArgs, kubelet: Option<&Path>) -> Result<NodeStatus> {
     let layout = node.layout();
@@ -26,7 +27,13 @@ pub(super) async fn look(node: &NodeArgs, kubelet: Option<&Path>) -> Result<Node
     if let Some(path) = kubelet {
         std::fs::File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
     }
-    let has_daemon = LockFiles::is_led(&node.lock_file)?;
+    // First, so that the store is read after the pass that answers.
+    let progress = Inquiries::ask(&node.lock_file).await;
+    let daemon = match &progress {
+        Some(progress) => Daemon::Answers(progress),
+        None if LockFiles::is_led(&node.lock_file)? => Daemon::Silent,
+        None => Daemon::Absent,
+    };
     let mut store = Store::open(layout.clone())?;
     let damage = store.take_damage();
     let records = store.records();
@@ -41,7 +48,7 @@ pub(super) async fn look(node: &NodeArgs, kubelet: Option<&Path>) -> Result<Node
         images.refresh(&client, wanted, Duration::ZERO).await;
     }
 
-    let write_fault = write_fault(&layout);
+    let disk_fault = observe::disk::fault(&layout);
     let facts = Facts {
         records,
         disk: store.on_disk(),
@@ -49,24 +56,16 @@ pub(super) async fn look(node: &NodeArgs, kubelet: Option<&Path>) -> Result<Node
         images: &images.images,
         holds: &runtime.holds,
         credentials: &credentials::read(store.layout(), records, kubelet),
-        write_fault: write_fault.as_ref(),
-        has_daemon,
+        disk_fault: disk_fault.as_ref(),
+        daemon,
         now: observe::now(),
     };
     let mut status = NodeStatus::of(&store.header().node_name, &facts);
     status
         .warnings
         .extend(damage.into_iter().map(|damage| Reason::StoreDamaged.because(damage).about_node()));
+    for crash in status.workloads.iter_mut().filter_map(|workload| workload.crash.as_mut()) {
+        crash_log::add(crash, running.as_deref().unwrap_or_default(), &client).await;
+    }
     Ok(status)
-}
-
-/// A daemon that cannot write has no way to put that on the disk.
-fn write_fault(layout: &Layout) -> Option<Problem> {
-    [&layout.store, &layout.manifests].into_iter().find_map(|folder| {
-        let disk = rustix::fs::statvfs(folder).ok()?;
-        let is_read_only = disk.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY);
-        let is_full = disk.f_blocks > 0 && disk.f_bfree == 0;
-        let fault = if is_read_only { "read-only" } else { is_full.then_some("full")? };
-        Some(store::fault(&anyhow!("The file system of {} is {fault}", folder.display())))
-    })
 }

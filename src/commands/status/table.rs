@@ -2,7 +2,7 @@
 
 use super::Report;
 use crate::model::RevisionId;
-use crate::report::{NodeStatus, WorkloadStatus};
+use crate::report::{CrashStatus, NodeStatus, WorkloadStatus};
 
 const HEADER: &str = "NODE NAMESPACE NAME STATE SERVED-BY ACTIVE ASSIGNED LAST-KNOWN-GOOD ERROR";
 const NONE: &str = "<none>";
@@ -28,12 +28,17 @@ pub(super) fn render(report: &Report) -> Vec<String> {
 
 fn row<'a>(node: &'a str, workload: &'a WorkloadStatus) -> Vec<&'a str> {
     let revision = |id: &'a Option<RevisionId>| id.as_ref().map_or(NONE, RevisionId::as_str);
+    // The checkpointer's own checkpoint is always active, which is no sign of trouble.
+    let state =
+        if workload.own && workload.state == "standingIn" { "running" } else { &workload.state };
+    let is_unprobed = workload.served_by == "checkpoint" && !workload.has_probe && !workload.own;
+    let served_by = if is_unprobed { "checkpoint(unprobed)" } else { &workload.served_by };
     vec![
         node,
         &workload.namespace,
         &workload.name,
-        &workload.state,
-        &workload.served_by,
+        state,
+        served_by,
         revision(&workload.active),
         revision(&workload.assigned),
         revision(&workload.last_known_good),
@@ -57,8 +62,21 @@ fn remarks(node: &NodeStatus) -> impl Iterator<Item = String> {
         let error = workload.error.as_ref()?;
         Some(format!("Error: {}: {}: {}", error.reason, workload.id(), error.message))
     });
+    let crashes = node.workloads.iter().flat_map(|workload| {
+        let is_trouble = workload.error.is_some() || workload.served_by == "none";
+        workload.crash.iter().filter(move |_| is_trouble).flat_map(|status| crash(workload, status))
+    });
     let warnings = node.warnings.iter().map(|finding| format!("Warning: {finding}"));
-    errors.chain(warnings).chain(node.reasons.iter().map(|finding| format!("Unsafe: {finding}")))
+    errors
+        .chain(crashes)
+        .chain(warnings)
+        .chain(node.reasons.iter().map(|finding| format!("Unsafe: {finding}")))
+}
+
+fn crash(workload: &WorkloadStatus, status: &CrashStatus) -> impl Iterator<Item = String> {
+    let log = status.log_path.iter().map(|path| format!("  Log: {path}"));
+    let line = status.last_line.iter().map(|line| format!("  Last line: {line}"));
+    [format!("Crash: {}: {}", workload.id(), status.crash)].into_iter().chain(log).chain(line)
 }
 
 fn verdict(report: &Report) -> String {

@@ -8,7 +8,8 @@ use k8s_openapi::api::core::v1::Endpoints;
 use tokio::net::lookup_host;
 use tokio::time::{sleep, timeout};
 
-use super::credentials::{Credentials, client, server};
+use super::caller;
+use super::credentials::{Credentials, server};
 use super::evidence::{DEADLINE, Latest, POLL};
 use super::link::Link;
 use super::request::within;
@@ -17,8 +18,6 @@ use crate::observe::address::is_local;
 
 pub(super) const NAMESPACE: &str = "default";
 pub(super) const SERVICE: &str = "kubernetes";
-/// Every apiserver's certificate has this name, whatever its address.
-const SERVER_NAME: &str = "kubernetes.default.svc";
 /// A load balancer takes a while to notice a stopped apiserver, and the others are asked directly
 /// meanwhile. After 40 s with no API the Node would be NotReady.
 const REMEMBERED_FOR: Duration = Duration::from_secs(20);
@@ -35,7 +34,8 @@ pub(super) async fn follow(link: &Link, latest: &Latest) {
         }
         let needs_own = needs_own_apiserver(link, &apiservers).await;
         let others = apiservers.iter().filter(|_| !needs_own && listed.elapsed() < REMEMBERED_FOR);
-        let answers = join_all(others.map(|address| serves(link, *address))).await;
+        let answers =
+            join_all(others.map(|address| caller::get(link, *address, &["/readyz"]))).await;
         let serving = answers.into_iter().flatten().count();
         let done_by = match serving {
             _ if needs_own => DoneBy::MustBeThisNode,
@@ -62,15 +62,6 @@ async fn list(link: &Link) -> Option<Vec<SocketAddr>> {
         addresses.filter_map(move |address| Some(SocketAddr::new(address.ip.parse().ok()?, port?)))
     });
     Some(addresses.collect())
-}
-
-async fn serves(link: &Link, address: SocketAddr) -> Option<()> {
-    let mut config = link.config()?;
-    config.cluster_url = format!("https://{address}").parse().ok()?;
-    config.tls_server_name = Some(SERVER_NAME.to_owned());
-    let client = client(config).ok()?;
-    let request = http::Request::get("/readyz").body(Vec::new()).ok()?;
-    within(DEADLINE, client.request_text(request)).await.ok().map(drop)
 }
 
 /// Since 1.33 kubeadm points a master's kubelet at its own apiserver, and then no other is of use

@@ -5,13 +5,17 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use http::HeaderValue;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use k8s_openapi::jiff::Timestamp;
+use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use secrecy::ExposeSecret;
 
 use crate::convert::input;
-use crate::model::Digest;
+use crate::model::{Claims, Digest};
+use crate::observe::certificate;
 
 /// Where kubeadm, then other installers, put the kubelet's kubeconfig.
 pub(crate) const KUBELET_FILES: [&str; 4] = [
@@ -28,6 +32,8 @@ pub(crate) struct Connection {
     pub(crate) config: Config,
     /// Of each certificate authority that it trusts.
     pub(crate) authorities: BTreeSet<Digest>,
+    /// When its certificate or token does.
+    pub(super) expires: Option<Timestamp>,
 }
 
 /// A kubeconfig as it is on disk now.
@@ -63,7 +69,7 @@ impl Credentials {
         let config = self.config().await.with_context(context)?;
         let authorities = config.root_cert.iter().flatten().map(|der| Digest::of(der)).collect();
         let client = client(config.clone()).with_context(context)?;
-        Ok(Connection { client, config, authorities })
+        Ok(Connection { client, expires: expires(&config.auth_info), config, authorities })
     }
 
     pub(super) async fn config(&self) -> Result<Config> {
@@ -94,6 +100,14 @@ pub(crate) fn client(mut config: Config) -> Result<Client> {
         ensure!(is_text, "its token has a control character");
     }
     Ok(config.try_into()?)
+}
+
+fn expires(user: &AuthInfo) -> Option<Timestamp> {
+    let inline = user.client_certificate_data.as_ref().and_then(|data| STANDARD.decode(data).ok());
+    let pem = inline.or_else(|| std::fs::read(user.client_certificate.as_ref()?).ok());
+    let of_token =
+        || Some(Claims::of(user.token.as_ref()?.expose_secret().trim().as_bytes())?.expires);
+    pem.and_then(|pem| certificate::expiry(&pem)).or_else(of_token)
 }
 
 /// Its host and port.

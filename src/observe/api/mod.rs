@@ -2,6 +2,7 @@
 
 mod apiservers;
 mod backoff;
+mod caller;
 mod credentials;
 mod evidence;
 mod follower;
@@ -25,6 +26,7 @@ use kube::api::ApiResource;
 use tokio::sync::{Notify, watch};
 
 pub(crate) use self::backoff::Backoff;
+pub(crate) use self::caller::Caller;
 pub(crate) use self::credentials::{Credentials, KUBELET_FILES, client, server};
 use self::follower::{Follower, Query, Selection, View};
 use self::gathering::Gathering;
@@ -187,6 +189,10 @@ impl Api {
 
     pub(crate) fn server(&self) -> Option<(String, u16)> {
         self.link.connection.borrow().as_ref().map(|(_, c)| server(&c.config))
+    }
+
+    pub(crate) fn caller(&self) -> Caller {
+        Caller(self.link.clone())
     }
 
     /// Holds a client while the API answers.

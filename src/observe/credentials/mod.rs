@@ -8,13 +8,7 @@ use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use k8s_openapi::jiff::Timestamp;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use serde_json::Value;
-use x509_cert::certificate::{CertificateInner, Raw};
-use x509_cert::der::Decode;
-use x509_cert::ext::pkix::BasicConstraints;
 
 use crate::convert::SERVICE_ACCOUNT_PATH;
 use crate::model::pod::{items, text};
@@ -22,6 +16,7 @@ use crate::model::{
     Certificate, Credentials, Draft, Entry, Records, RevisionId, WorkloadId, pod, revisions_at_boot,
 };
 use crate::observe::api::KUBELET_FILES;
+use crate::observe::certificate::expiry;
 use crate::observe::mounts::kubeconfig::{beside, configuration, in_use, kubeconfig_path};
 use crate::observe::mounts::{File, Files};
 use crate::store::Layout;
@@ -32,7 +27,8 @@ pub(crate) fn read(layout: &Layout, records: &Records, kubelet: Option<&Path>) -
     let usual = || KUBELET_FILES.into_iter().map(Path::new).find(|path| path.exists());
     let kubelet = kubelet.or_else(usual).map(Path::to_owned);
     credentials.follow(Files::Host, kubelet.into_iter().collect(), None);
-    for (id, revision) in revisions_at_boot(records) {
+    credentials.read = revisions_at_boot(records);
+    for (id, revision) in credentials.read.clone() {
         // The verdict has a reason of its own for damage.
         if let Ok(draft) = layout.read_draft(&id, &revision) {
             credentials.inspect(&revision, &draft);
@@ -122,21 +118,4 @@ pub(crate) fn lives_on_bound_token(draft: &Draft) -> bool {
         }
     }
     !draft.snapshot.role.is_apiserver() && by_kubeconfig.unwrap_or(by_default)
-}
-
-/// When a PEM file stops being of use: with its leaf, or, as a bundle of authorities may keep old
-/// ones, with the last of them.
-fn expiry(pem: &[u8]) -> Option<Timestamp> {
-    let ders = CertificateDer::pem_slice_iter(pem).map_while(Result::ok);
-    let all: Vec<_> = ders.flat_map(|der| CertificateInner::<Raw>::from_der(&der)).collect();
-    let first = all.first()?.tbs_certificate();
-    let is_authority = match first.get_extension::<BasicConstraints>() {
-        Ok(Some((_, constraints))) => constraints.ca,
-        _ => first.issuer() == first.subject(),
-    };
-    let deciding = all.iter().take(if is_authority { all.len() } else { 1 });
-    let last =
-        deciding.map(|c| c.tbs_certificate().validity().not_after.to_unix_duration()).max()?;
-    // "Never" is written as the last second of 9999, which is beyond a timestamp.
-    Timestamp::from_second(last.as_secs().try_into().ok()?).ok()
 }

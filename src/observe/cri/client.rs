@@ -7,14 +7,13 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use http::uri::PathAndQuery;
 use prost::Message;
 use serde_json::Value;
 use tonic::transport::{Channel, Endpoint};
-use tonic_prost::ProstCodec;
 
 use super::messages::{self, ById, Empty};
 use crate::model::{ImageConfig, pod};
+use crate::observe::grpc::unary;
 
 const USUAL_SOCKETS: [&str; 7] = [
     "/run/containerd/containerd.sock",
@@ -26,8 +25,6 @@ const USUAL_SOCKETS: [&str; 7] = [
     "/run/k0s/containerd.sock",
     "/var/run/cri-dockerd.sock",
 ];
-/// As the kubelet's.
-const LARGEST_RESPONSE: usize = 16 << 20;
 /// A new container's file system may have to be unpacked first.
 const CREATION: Duration = Duration::from_mins(1);
 const VERSION: &str = "/runtime.v1.RuntimeService/Version";
@@ -79,6 +76,10 @@ impl Client {
         self.call("/runtime.v1.RuntimeService/ContainerStatus", request, Duration::ZERO).await
     }
 
+    pub(crate) async fn log_path(&self, container: &str) -> Result<String> {
+        Ok(self.container_status(container).await?.status.log_path)
+    }
+
     pub(crate) async fn sandbox_address(&self, id: &str) -> Result<IpAddr> {
         let response: messages::SandboxStatusResponse =
             self.call(SANDBOX_STATUS, ById { id: id.to_owned() }, Duration::ZERO).await?;
@@ -92,6 +93,20 @@ impl Client {
         let Empty {} =
             self.call("/runtime.v1.RuntimeService/StopContainer", request, grace).await?;
         Ok(())
+    }
+
+    /// Runs a command in a container, and gives its exit code. Its output is never read.
+    pub(crate) async fn exec(
+        &self,
+        container: &str,
+        command: Vec<String>,
+        timeout: Duration,
+    ) -> Result<i32> {
+        let timeout_seconds = timeout.as_secs().try_into().unwrap_or(i64::MAX);
+        let request = messages::ExecSync { id: container.to_owned(), command, timeout_seconds };
+        let messages::ExecSyncResponse { exit_code } =
+            self.call("/runtime.v1.RuntimeService/ExecSync", request, timeout).await?;
+        Ok(exit_code)
     }
 
     /// Removes the exited containers of this name in all of a pod's sandboxes, the newest last.
@@ -231,28 +246,4 @@ fn verbose(info: &BTreeMap<String, String>, document: &str) -> Value {
 fn channel(socket: &str) -> Result<Channel> {
     let endpoint = Endpoint::from_shared(format!("unix://{socket}"));
     Ok(endpoint.with_context(|| format!("{socket} is not a socket's path"))?.connect_lazy())
-}
-
-async fn unary<Q, R>(
-    channel: Channel,
-    method: &'static str,
-    request: Q,
-    timeout: Duration,
-) -> Result<R>
-where
-    Q: Message + 'static,
-    R: Message + Default + 'static,
-{
-    let name = method.rsplit('/').next().unwrap_or(method);
-    let call = async {
-        let mut grpc =
-            tonic::client::Grpc::new(channel).max_decoding_message_size(LARGEST_RESPONSE);
-        grpc.ready().await?;
-        let path = PathAndQuery::from_static(method);
-        let response = grpc.unary(tonic::Request::new(request), path, ProstCodec::default()).await;
-        let response = response.map_err(|s| anyhow!("{name}: {:?}: {}", s.code(), s.message()))?;
-        Ok(response.into_inner())
-    };
-    let answer = tokio::time::timeout(timeout, call).await;
-    answer.map_err(|_| anyhow!("{name}: no answer in {timeout:?}"))?
 }

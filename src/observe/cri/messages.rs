@@ -189,6 +189,8 @@ pub(super) struct ContainerStatus {
     pub(super) exit_code: i32,
     #[prost(string, tag = "10")]
     pub(super) reason: String,
+    #[prost(string, tag = "15")]
+    pub(super) log_path: String,
 }
 
 #[derive(Message)]
@@ -197,6 +199,22 @@ pub(super) struct StopContainer {
     pub(super) id: String,
     #[prost(int64, tag = "2")]
     pub(super) timeout_seconds: i64,
+}
+
+#[derive(Message)]
+pub(super) struct ExecSync {
+    #[prost(string, tag = "1")]
+    pub(super) id: String,
+    #[prost(string, repeated, tag = "2")]
+    pub(super) command: Vec<String>,
+    #[prost(int64, tag = "3")]
+    pub(super) timeout_seconds: i64,
+}
+
+#[derive(Message)]
+pub(super) struct ExecSyncResponse {
+    #[prost(int32, tag = "3")]
+    pub(super) exit_code: i32,
 }
 
 #[derive(Message)]

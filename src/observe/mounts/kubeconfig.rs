@@ -53,10 +53,14 @@ pub(crate) fn component_configuration(files: Files<'_>, container: &Value) -> Va
 }
 
 fn path_flag(container: &Value, name: &str) -> Option<PathBuf> {
-    // By words, because the command may be a shell script.
+    flag(container, name).map(PathBuf::from)
+}
+
+/// By words, because the command may be a shell script.
+pub(crate) fn flag(container: &Value, name: &str) -> Option<String> {
     let split = pod::command_line(container).flat_map(str::split_whitespace);
     let words = serde_json::json!({"args": split.collect::<Vec<_>>()});
-    pod::flag(&words, name).filter(|path| !path.is_empty()).map(PathBuf::from)
+    pod::flag(&words, name).filter(|value| !value.is_empty()).map(str::to_owned)
 }
 
 /// A kubeconfig or a component's configuration. Any other file is null, and costs no parsing.

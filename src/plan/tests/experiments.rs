@@ -119,8 +119,10 @@ fn an_outage_of_the_api_is_not_held_against_a_schedulers_experiment() {
 #[test]
 fn an_apiserver_that_this_node_is_set_to_use_stays_even_while_it_is_down() {
     let mut scene = deselected(APISERVER, Job::DoneForOtherNodes);
-    scene.crash('1');
     stays(&mut scene, "kubelet is set to use this one");
+    scene.crash('1');
+    scene.wait(5 * PERIOD);
+    assert_eq!((scene.reason(), scene.count(DecisionKind::Retiring)), (Some("NotServing"), 0));
 
     let mut scene = stopped(APISERVER, Job::DoneByAnotherNode);
     scene.job = Job::DoneForOtherNodes;

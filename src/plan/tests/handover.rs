@@ -19,10 +19,7 @@ fn struggling(role: Role) -> Scene {
     let mut scene = Scene::at_rest(role);
     scene.lose_parent();
     scene.start_and_crash('1');
-    assert_eq!(
-        scene.reason(),
-        Some(if role == ORDINARY { "NotServing" } else { "ReplacementMissing" })
-    );
+    assert_eq!(scene.reason(), Some("NotServing"));
     scene
 }
 

@@ -173,7 +173,7 @@ fn a_verdict_is_confirmed_when_the_way_back_serves() {
 
 #[test]
 fn with_nothing_proven_the_oldest_revision_stays_until_its_failure_is_confirmed() {
-    for (confirmed, kept) in [(false, "124"), (true, "24")] {
+    for (confirmed, kept) in [(false, "1234"), (true, "234")] {
         let mut scene = Scene::empty(ORDINARY);
         "123".chars().for_each(|digit| drop(scene.save(digit)));
         scene.create('a', '4');

@@ -2,7 +2,7 @@
 //!
 //! Revisions are digits. A parent is a letter, and a checkpoint's pod has its revision's digit.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -32,6 +32,7 @@ pub(super) struct Scene {
     pub(super) has_runtime: bool,
     pub(super) images: BTreeMap<String, bool>,
     pub(super) address: Option<std::net::IpAddr>,
+    pub(super) etcd_is_down: bool,
     pub(super) api: Reach,
     pub(super) list: PodList,
     pub(super) has_list: bool,
@@ -44,8 +45,8 @@ pub(super) struct Scene {
     pub(super) plan: Plan,
     planner: Planner,
     faults: BTreeMap<WorkloadId, Problem>,
-    /// The containers whose probes would pass.
-    ready: BTreeSet<String>,
+    /// By container ID. Any other probe fails.
+    answers: BTreeMap<String, ProbeResult>,
 }
 
 #[derive(Clone, Copy)]
@@ -88,6 +89,7 @@ impl Scene {
             has_runtime: true,
             images: BTreeMap::new(),
             address: Some([192, 0, 2, 11].into()),
+            etcd_is_down: false,
             api: Reach::Answers,
             list: PodList { listed_at: now.instant, namespaces: None, pods: Vec::new() },
             has_list: true,
@@ -98,7 +100,7 @@ impl Scene {
             plan: Plan::default(),
             planner: planner(Identity::Process),
             faults: BTreeMap::new(),
-            ready: BTreeSet::new(),
+            answers: BTreeMap::new(),
         }
     }
 
@@ -145,6 +147,7 @@ impl Scene {
             kind,
             image,
             probe: None,
+            apiserver: None,
             reads_host_ip: false,
         });
     }
@@ -230,12 +233,16 @@ impl Scene {
     }
 
     pub(super) fn become_ready(&mut self, pod: char) {
+        self.answer(pod, ProbeResult::Passes);
+    }
+
+    pub(super) fn answer(&mut self, pod: char, result: ProbeResult) {
         let id = self.sandbox(pod).containers[0].id.clone();
-        self.ready.insert(id);
+        self.answers.insert(id, result);
     }
 
     pub(super) fn stop_being_ready(&mut self) {
-        self.ready.clear();
+        self.answers.clear();
     }
 
     pub(super) fn serve(&mut self, pod: char) {
@@ -279,7 +286,8 @@ impl Scene {
         if self.plan.relist {
             self.list.listed_at = self.now.instant;
         }
-        let probes = self.plan.probes.keys().map(|id| (id.clone(), self.ready.contains(id)));
+        let result = |id| self.answers.get(id).copied().unwrap_or(ProbeResult::Fails);
+        let probes = self.plan.probes.keys().map(|id| (id.clone(), result(id)));
         let evidence = match self.job {
             Job::Unseen => None,
             Job::Done => Some((self.now.instant, DoneBy::Any)),
@@ -299,6 +307,7 @@ impl Scene {
             images: &self.images,
             probes: &probes.collect(),
             address: self.address,
+            etcd_is_down: self.etcd_is_down && self.plan.etcd.is_some(),
             api: self.api,
             pods: self.has_list.then_some(&self.list),
             node: Some(&self.node),

@@ -1,7 +1,9 @@
 //! Which checkpoint runs, and when it gives way to another.
 
 use super::scene::{APISERVER, ORDINARY, PERIOD, SCHEDULER, Scene, revision};
-use crate::model::{Component, DecisionKind, ForeignManifest, Origin, Reach, ServedBy};
+use crate::model::{
+    Component, DecisionKind, ForeignManifest, Origin, ProbeResult, Reach, ServedBy,
+};
 
 #[test]
 fn an_essential_parent_too_gets_time_for_a_restart_and_each_restart_gets_its_own() {
@@ -167,15 +169,49 @@ fn the_static_copy_keeps_one_name_and_leaves_a_revision_that_can_no_longer_run()
 }
 
 #[test]
-fn revisions_of_which_none_serves_are_gone_round_a_timeout_each() {
+fn revisions_of_which_none_serves_are_gone_round_with_twice_the_time_in_each_round() {
     let mut scene = Scene::empty(SCHEDULER);
     scene.roll_out('a', '1');
+    scene.prove('a');
     scene.roll_out('b', '2');
+    scene.prove('b');
     scene.lose_parent();
-    let turns = (0..4).map(|_| {
+    let turns = (0..8).map(|_| {
         let active = scene.active().unwrap();
         scene.wait(PERIOD + 1);
         active
     });
-    assert_eq!(turns.collect::<String>(), "2121");
+    assert_eq!(turns.collect::<String>(), "21221122");
+}
+
+#[test]
+fn a_scheduler_that_is_slow_to_be_ready_after_an_outage_has_its_start_up_probes_budget() {
+    let mut scene = Scene::at_rest(SCHEDULER);
+    scene.shape.start_up_budget = std::time::Duration::from_secs((4 * PERIOD).into());
+    scene.roll_out('b', '2');
+    scene.api = Reach::Away;
+    scene.wait(4 * PERIOD);
+    scene.api = Reach::Answers;
+    scene.wait(4 * PERIOD - 1);
+    assert_eq!(scene.state(), "standby");
+    scene.wait(2);
+    assert_eq!(scene.state(), "fellBack");
+}
+
+#[test]
+fn a_credential_that_the_way_back_rejects_too_blames_nobody() {
+    for (answer, verdict) in
+        [(ProbeResult::Passes, "failed"), (ProbeResult::RejectsCredential, "unproven")]
+    {
+        let mut scene = Scene::at_rest(APISERVER);
+        scene.roll_out('b', '2');
+        scene.answer('b', ProbeResult::RejectsCredential);
+        scene.pass();
+        assert_eq!(scene.state(), "fellBack");
+        scene.exit('b', 137);
+        scene.start('1');
+        scene.answer('1', answer);
+        scene.wait(1);
+        assert_eq!(scene.verdict('2'), verdict);
+    }
 }

@@ -1,7 +1,7 @@
 //! Who is said to serve, and which error is shown.
 
 use super::scene::{ORDINARY, SCHEDULER, Scene};
-use crate::model::{Reason, Saved, ServedBy};
+use crate::model::{HoldUp, Reason, Saved, ServedBy};
 
 #[test]
 fn a_proven_parent_is_trusted_to_serve_when_it_runs() {
@@ -54,13 +54,15 @@ fn a_refusal_shows_while_its_pod_asks_though_nothing_was_ever_saved() {
 }
 
 #[test]
-fn a_token_is_dead_once_its_pod_is_deleted() {
+fn a_token_is_dead_once_its_pod_is_deleted_and_no_successor_renews_it() {
     let mut scene = Scene::at_rest(SCHEDULER);
     scene.stored('1').token_holders.insert("a".to_owned());
     scene.pass();
     assert_eq!(scene.reason(), None);
     scene.pod('a').terminating = true;
     scene.pass();
+    assert_eq!(scene.reason(), None);
+    scene.roll_out('b', '2');
     assert_eq!(scene.reason(), Some("TokenDead"));
 }
 
@@ -69,6 +71,9 @@ fn an_unproven_way_back_with_no_image_shows_unless_the_newest_serves() {
     let mut scene = Scene::empty(ORDINARY);
     scene.images.insert("v1".to_owned(), false);
     scene.create('a', '1');
+    scene.pass();
+    assert_eq!(scene.reason(), None, "it may be being pulled");
+    scene.pod('a').hold_up = Some(HoldUp::Stuck("ErrImagePull".to_owned()));
     scene.pass();
     assert_eq!(scene.reason(), Some("ImageMissing"));
     scene.roll_out('b', '2');

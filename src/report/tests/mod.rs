@@ -11,10 +11,10 @@ use serde_json::json;
 use super::NodeStatus;
 use crate::model::{
     Component, Container, ContainerState, Credentials, Hold, Images, Kind, OnDisk, Origin,
-    OurManifest, Parent, Problem, Record, Records, RevisionId, Role, RuntimePod, ServedBy, Shape,
-    State, StoredRevision, WorkloadId,
+    OurManifest, Parent, Progress, Record, Records, RevisionId, Role, Run, RuntimePod, ServedBy,
+    Shape, State, StoredRevision, WorkloadId,
 };
-use crate::plan::Facts;
+use crate::plan::{Daemon, Facts};
 
 const OWN: &str = "pod-checkpointer";
 const SCHEDULER: &str = "kube-scheduler";
@@ -26,7 +26,7 @@ struct Node {
     images: Images,
     holds: Vec<Hold>,
     credentials: Credentials,
-    write_fault: Option<Problem>,
+    progress: Progress,
     has_daemon: bool,
 }
 
@@ -40,7 +40,7 @@ impl Node {
             images: Images::default(),
             holds: Vec::new(),
             credentials: Credentials::default(),
-            write_fault: None,
+            progress: Progress { has_pod_list: true, write_fault: None },
             has_daemon: true,
         };
         node.images.sandbox = Some("pause".to_owned());
@@ -75,7 +75,13 @@ impl Node {
         self.disk.revisions.entry(id(name)).or_default().insert(revision(number), stored);
         self.images.present.insert(image, true);
         self.record(name).assign(&revision(number), now());
-        self.parent(name).revision = Some(revision(number));
+        self.credentials.read.insert((id(name), revision(number)));
+        let parent = self.parent(name);
+        parent.revision = Some(revision(number));
+        let (container, sandbox, started_with) =
+            (String::new(), String::new(), parent.revision.clone());
+        parent.run.get_or_insert(Run { container, sandbox, started_with });
+        self.record(name).status.served_by = ServedBy::Parent;
     }
 
     /// A pod's UID is its name.
@@ -123,8 +129,8 @@ impl Node {
             images: &self.images,
             holds: &self.holds,
             credentials: &self.credentials,
-            write_fault: self.write_fault.as_ref(),
-            has_daemon: self.has_daemon,
+            disk_fault: None,
+            daemon: if self.has_daemon { Daemon::Answers(&self.progress) } else { Daemon::Absent },
             now: crate::model::Now { instant: std::time::Instant::now(), wall: now() },
         };
         NodeStatus::of("n1", &facts)

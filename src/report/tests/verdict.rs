@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{Node, OWN, SCHEDULER, checkpoint, id, now, revision};
 use crate::model::{
     Certificate, Component, Failure, ForeignManifest, Hold, Origin, ParentPhase, Pause, Reason,
-    Role, Shape, State, revisions_at_boot,
+    Role, ServedBy, Shape, State, revisions_at_boot,
 };
 
 #[track_caller]
@@ -35,7 +35,9 @@ fn the_node_itself_must_work() {
         node.images.present.clear();
     });
     gives(&["Paused"], |node| node.disk.orders.pause = Some(Pause::Hold));
-    gives(&["StoreFailed"], |node| node.write_fault = Some(Reason::StoreFailed.because("full")));
+    gives(&["StoreFailed"], |node| {
+        node.progress.write_fault = Some(Reason::StoreFailed.because("full"));
+    });
 }
 
 #[test]
@@ -195,14 +197,75 @@ fn a_self_hosted_component_must_opt_in() {
 
 #[test]
 fn a_handover_must_be_over_or_held_up() {
-    let stand_in = |node: &mut Node, error: Option<Reason>| {
-        node.record(SCHEDULER).state = State::StandingIn { revision: revision(1) };
-        node.record(SCHEDULER).status.error = error.map(|reason| reason.because("why"));
+    let stand_in = |node: &mut Node, held_up, error: Option<Reason>| {
+        let record = node.record(SCHEDULER);
+        record.state = State::StandingIn { revision: revision(1) };
+        (record.status.held_up, record.status.error) = (held_up, error.map(|it| it.because("why")));
     };
     gives(&["HandoverUnderWay"], |node| node.record(SCHEDULER).state = State::HandingOver);
-    gives(&["HandoverUnderWay"], |node| stand_in(node, None));
-    gives(&[], |node| stand_in(node, Some(Reason::ParentNotStarting)));
-    gives(&["NotServing"], |node| stand_in(node, Some(Reason::NotServing)));
+    gives(&["HandoverUnderWay"], |node| stand_in(node, false, None));
+    gives(&["HandoverUnderWay"], |node| stand_in(node, false, Some(Reason::TokenMissing)));
+    gives(&[], |node| stand_in(node, true, Some(Reason::ParentNotStarting)));
+    gives(&["NotServing"], |node| stand_in(node, false, Some(Reason::NotServing)));
+    gives(&["NotServing"], |node| {
+        stand_in(node, true, Some(Reason::ReplacementMissing));
+        node.record(SCHEDULER).status.served_by = ServedBy::None;
+    });
+}
+
+#[test]
+fn a_rollout_must_be_over_from_the_old_pods_deletion_to_the_new_ones_proof() {
+    for name in [SCHEDULER, OWN] {
+        let reasons = &["RolloutUnderWay"];
+        gives(reasons, |node| node.parent(name).phase = ParentPhase::Terminating);
+        gives(reasons, |node| node.parent(name).run = None);
+        gives(reasons, |node| {
+            node.parent(name).run = None;
+            node.save(name, 2);
+        });
+    }
+}
+
+#[test]
+fn what_is_stale_or_unread_is_not_safe() {
+    gives(&["ApiUnavailable"], |node| node.progress.has_pod_list = false);
+    gives(&["CredentialsUnread"], |node| node.credentials.read.clear());
+}
+
+#[test]
+fn a_revision_that_needs_the_launcher_needs_it_on_disk() {
+    for (has_launcher, reasons) in [(false, &["RevisionDamaged"][..]), (true, &[])] {
+        gives(reasons, |node| {
+            (node.stored(SCHEDULER).needs_launcher, node.disk.has_launcher) = (true, has_launcher);
+        });
+    }
+}
+
+#[test]
+fn a_component_that_the_node_had_must_be_there_or_be_seen_elsewhere() {
+    let had = |reasons, change: fn(&mut Node)| {
+        gives(reasons, |node| {
+            node.disk.components.insert(Component::Scheduler);
+            node.kill("kube-scheduler-abcde");
+            change(node);
+        });
+    };
+    had(&[], |_| {});
+    had(&["ComponentMissing"], |node| drop(node.records.remove(&id(SCHEDULER))));
+    had(&[], |node| {
+        node.records.remove(&id(SCHEDULER));
+        static_scheduler(node);
+    });
+    had(&["ComponentMissing"], |node| node.record(SCHEDULER).state = State::Retiring);
+    had(&[], |node| {
+        node.parent(SCHEDULER).phase = ParentPhase::Terminating;
+        node.record(SCHEDULER).state = State::Reserve;
+    });
+    had(&["ComponentMissing"], |node| {
+        node.parent(SCHEDULER).phase = ParentPhase::Terminating;
+        let record = node.record(SCHEDULER);
+        (record.state, record.failed_experiments) = (State::Reserve, 1);
+    });
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The design's rules one at a time, each as a short story.
 
+mod choosing;
 mod leaving;
 mod letting_go;
 mod orders;
@@ -7,6 +8,7 @@ mod own;
 mod races;
 mod recovery;
 mod rollouts;
+mod verdicts;
 
 use super::clock::{MINUTE, SECOND};
 use super::schedule::Fault;

@@ -159,22 +159,23 @@ fn a_read_only_disk_shows_in_status_and_recovery_follows_it() {
 #[test]
 fn a_damaged_revision_is_skipped_for_the_one_before() {
     let mut world = only_master();
-    let earlier = world.assigned(Apiserver);
-    world.inject(Fault::RotateKey(Apiserver));
+    let earlier = world.assigned(Agent);
+    world.inject(Fault::RotateKey(Agent));
     world.run_for(5 * SECOND);
-    let newest = world.assigned(Apiserver);
+    let newest = world.assigned(Agent);
     let files = world.disk.tree("/store".as_ref());
     let key = files
         .keys()
         .rfind(|path| path.ends_with("key") && path.to_string_lossy().contains(newest.as_str()));
     world.disk.damage(key.unwrap(), |bytes| bytes[0] ^= 1).unwrap();
 
+    world.inject(Fault::EtcdOutage(MINUTE));
     world.inject(Fault::KubeletRestart(SECOND));
-    world.inject(Fault::KillContainers(Apiserver));
-    world.until_checkpoint_serves(Apiserver, &earlier);
+    world.inject(Fault::KillContainers(Agent));
+    world.until_checkpoint_serves(Agent, &earlier);
     // The parent still uses it, so it is saved again.
     world.until_rest();
-    assert_eq!(world.assigned(Apiserver), newest);
+    assert_eq!(world.assigned(Agent), newest);
 }
 
 #[test]

@@ -179,15 +179,17 @@ fn a_checkpoint_proves_its_own_revision() {
 
 #[test]
 fn an_etcd_outage_leaves_no_revision_blamed() {
-    let mut world = only_master();
-    world.inject(Rollout(Apiserver, Good));
-    world.until_state(Apiserver, "handingOver");
-    world.inject(Fault::EtcdOutage(6 * HANDOVER_TIMEOUT));
-    world.run_until(3 * MINUTE, "the doubt", |world| world.reason(Apiserver) == Some("NotServing"));
-    assert!(world.count(Apiserver, Failed) > 0);
-    assert_eq!(world.verdicts(Apiserver), ["proven", "unproven"]);
-    world.until_rest();
-    assert_eq!(world.verdicts(Apiserver), ["proven", "proven"]);
+    for hides_etcd in [false, true] {
+        let mut world = master_with(Apiserver, Options { hides_etcd, ..Options::default() }, false);
+        world.inject(Rollout(Apiserver, Good));
+        world.until_state(Apiserver, "handingOver");
+        world.inject(Fault::EtcdOutage(6 * HANDOVER_TIMEOUT));
+        world.run_for(5 * HANDOVER_TIMEOUT);
+        assert_eq!(world.reason(Apiserver), Some("NotServing"));
+        assert_eq!(world.count(Apiserver, Failed) > 0, hides_etcd);
+        world.until_rest();
+        assert_eq!(world.verdicts(Apiserver), ["proven", "proven"]);
+    }
 }
 
 #[test]
@@ -225,7 +227,7 @@ fn after_a_bad_scheduler_rollout_pods_are_still_made_so_the_undo_works() {
 }
 
 #[test]
-fn the_way_back_the_one_before_and_the_newest_are_kept() {
+fn the_way_back_the_one_before_and_the_newest_edits_are_kept() {
     let mut world = one_of_several_masters();
     let mut proven = Vec::new();
     for _ in 0..3 {
@@ -233,14 +235,16 @@ fn the_way_back_the_one_before_and_the_newest_are_kept() {
         world.until_rest();
         proven.push(world.assigned(Agent));
     }
+    let mut edits = Vec::new();
     for _ in 0..6 {
         world.inject(Fault::RotateKey(Agent));
         world.run_for(SECOND);
+        edits.push(world.assigned(Agent));
     }
     let kept: Vec<_> = world.of(Agent).revisions.iter().map(|entry| entry.id.clone()).collect();
-    assert_eq!(kept, [proven[1].clone(), proven[2].clone(), world.assigned(Agent)]);
+    assert_eq!(kept, [&proven[1..], &edits[3..]].concat());
     let stored = &world.leader.as_ref().unwrap().real.store.on_disk().revisions;
-    assert_eq!(stored[&world.node.cluster.set(Agent).template.workload()].len(), 3);
+    assert_eq!(stored[&world.node.cluster.set(Agent).template.workload()].len(), 5);
 }
 
 #[test]
@@ -396,5 +400,5 @@ fn an_edit_after_the_clock_was_set_back_does_not_pass_for_older_than_the_pod() {
     world.inject(Fault::ClockJump(-10));
     world.inject(Fault::RuinKey(Agent));
     world.run_for(3 * TRIAL);
-    assert_eq!(world.verdicts(Agent), ["proven", "unproven"]);
+    assert_eq!(world.verdicts(Agent), ["proven", "unproven", "unproven"]);
 }

@@ -1,0 +1,69 @@
+//! What status says along the way.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
+use super::only_master;
+use crate::simulation::clock::{MINUTE, SECOND};
+use crate::simulation::schedule::Fault::{self, Rollout};
+use crate::simulation::workloads::App::{self, Apiserver, Checkpointer, Scheduler};
+use crate::simulation::workloads::Behaviour::{Exits, Good};
+
+#[test]
+#[should_panic(expected = "promise 13")]
+fn the_check_of_a_verdict_fails_for_a_node_that_would_not_return() {
+    let mut world = only_master();
+    world.inject(Fault::LoseImages(Apiserver));
+    world.nudge();
+    assert_eq!(world.unsafe_reasons(), ["ImageMissing"]);
+    world.assert_survives_reboot();
+}
+
+#[test]
+fn a_good_rollout_shows_no_error_and_is_not_safe_until_it_is_proven() {
+    for app in [Apiserver, Scheduler, Checkpointer] {
+        let mut world = only_master();
+        let old = world.assigned(app);
+        world.inject(Rollout(app, Good));
+        world.run_for(SECOND);
+        let errors = RefCell::new(BTreeSet::new());
+        world.run_until(5 * MINUTE, "its proof", |world| {
+            errors
+                .borrow_mut()
+                .extend(App::ALL.iter().filter_map(|app| Some(world.reason(*app)?.to_owned())));
+            let is_proven = world.record(app).is_some_and(|r| r.last_known_good() != Some(&old));
+            assert!(is_proven || !world.unsafe_reasons().is_empty(), "{app:?}");
+            is_proven
+        });
+        assert_eq!(errors.take(), BTreeSet::new(), "{app:?}");
+    }
+}
+
+#[test]
+fn a_crash_is_named_until_a_parent_serves() {
+    let mut world = only_master();
+    let good = world.assigned(Apiserver);
+    world.inject(Rollout(Apiserver, Exits));
+    world.until_state(Apiserver, "fellBack");
+    world.until_checkpoint_serves(Apiserver, &good);
+    let (status, pod) = (world.status(Apiserver), &world.node.cluster.pod(Apiserver).unwrap().name);
+    let command = format!("kubectl -n kube-system logs {pod} -c main --previous");
+    assert!(status.error.as_ref().unwrap().message.contains(&command), "{status:?}");
+    assert_eq!(status.crash.as_ref().map(|crash| crash.exit_code), Some(1));
+    world.inject(Fault::Undo(Apiserver));
+    world.until_rest();
+    assert_eq!(world.status(Apiserver).crash, None);
+}
+
+#[test]
+fn an_essential_revision_that_is_damaged_just_before_a_rollout_is_mended_from_memory() {
+    let mut world = only_master();
+    let files = world.disk.tree("/store".as_ref()).into_keys();
+    let mut keys = files.filter(|path| path.ends_with("key"));
+    let key = keys.find(|path| path.to_string_lossy().contains("kube-scheduler")).unwrap();
+    world.disk.damage(&key, Vec::clear).unwrap();
+    world.checks_verdict = false;
+    world.inject(Rollout(Scheduler, Good));
+    world.until_rest();
+    assert_eq!(world.verdicts(Scheduler), ["proven", "proven"]);
+}
