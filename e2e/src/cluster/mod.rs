@@ -25,10 +25,12 @@ use std::sync::Mutex;
 
 use anyhow::{Result, ensure};
 
+pub(crate) use self::api::set_flag;
 pub(crate) use self::container::{Container, Role};
 use self::control::Comparison;
 pub(crate) use self::kubeadm::{ETCD_DATA, KUBEADM_CONFIG};
 pub(crate) use self::node::{Node, Service};
+pub(crate) use self::self_host::push;
 use self::servers::Server;
 use crate::image::Image;
 use crate::sandbox::Sandbox;

@@ -121,6 +121,6 @@ fn point_probes_at(container: &mut Value, port: &Value) {
     }
 }
 
-fn push(list: &mut Value, item: Value) {
+pub(crate) fn push(list: &mut Value, item: Value) {
     *list = list.as_array().into_iter().flatten().cloned().chain([item]).collect();
 }

@@ -84,6 +84,11 @@ pub(crate) fn never_serves(cluster: &Cluster) -> Result<Duration> {
             container["image"] = BUSYBOX.into();
             container["command"] = json!(["httpd", "-f", "-p", "6443", "-h", "/bin"]);
         })?;
+        // kubeadm's start-up probe allows over four minutes.
+        wait::within(Duration::from_mins(8), "its time is up", || {
+            ensure!(cluster.node().workload(APISERVER)?.state == "fellBack", "it is waited for");
+            Ok(())
+        })?;
         wait_for_fallback(cluster, APISERVER, &good)
     })
 }

@@ -9,6 +9,7 @@ mod faults;
 mod harness;
 mod identity;
 mod isolation;
+mod judging;
 mod letting_go;
 mod operations;
 mod own;
@@ -20,6 +21,7 @@ mod rollouts;
 pub(crate) mod sample;
 mod saving;
 mod status;
+mod verdict;
 
 use anyhow::Result;
 
@@ -35,6 +37,8 @@ pub(crate) fn all() -> Vec<Scenario> {
         status::scenarios(),
         own::scenarios(),
         rollouts::scenarios(),
+        judging::scenarios(),
+        verdict::scenarios(),
         faults::scenarios(),
         boot::scenarios(),
         isolation::scenarios(),

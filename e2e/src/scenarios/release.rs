@@ -57,7 +57,9 @@ fn self_host_with_release(cluster: &Cluster) -> Result<()> {
     let manifest = run_release(node, &format!("manifest --image {IMAGE}"))?;
     cluster.apply(&[cluster.at_pace(serde_saphyr::from_str(&manifest)?)])?;
     run_release(node, "pivot")?;
-    cluster.wait_until_settled()
+    // Today's `status` needs an answer that the release's daemon does not give.
+    run_release(node, "status --wait 3m")?;
+    node.wait_for_status(CHECKPOINTER, "is proven", |w| w.last_known_good.is_some()).map(drop)
 }
 
 fn run_release(node: &Node, words: &str) -> Result<String> {
