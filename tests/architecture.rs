@@ -183,3 +183,14 @@ fn the_modules_of_a_folder_import_each_other_in_no_circle() {
         .collect();
     assert!(circles.is_empty(), "{circles:#?}");
 }
+
+#[test]
+fn the_transition_function_has_the_rows_of_the_documented_table() {
+    let numbers = |text: &str, before: &str, after: char| -> Vec<u32> {
+        let rests = text.lines().filter_map(|line| line.trim().strip_prefix(before));
+        rests.filter_map(|rest| rest.split(after).next()?.parse().ok()).collect()
+    };
+    let rows = numbers(include_str!("../docs/states.md"), "| ", ' ');
+    assert!(!rows.is_empty() && rows.iter().copied().eq((1..).take(rows.len())), "{rows:?}");
+    assert_eq!(numbers(include_str!("../src/plan/transition.rs"), "// ", '.'), rows);
+}
