@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::convert::ObjectRef;
 use crate::model::{
-    ApiNode, Evidence, Images, Now, ProbeResult, ProbeTarget, Reach, RuntimePod, WorkloadId,
+    ApiNode, Evidence, Images, Now, PodRef, ProbeResult, ProbeTarget, Reach, RuntimePod, WorkloadId,
 };
 use crate::observe::api::{Fetched, Pods, TokenOrder};
 use crate::store::Store;
@@ -44,6 +44,8 @@ pub(crate) struct ApiView {
     /// The host and port in the daemon's kubeconfig.
     pub(crate) server: Option<(String, u16)>,
     pub(crate) evidence: BTreeMap<WorkloadId, Evidence>,
+    /// Of [`Wants::deletion`].
+    pub(crate) is_deletion_refused: bool,
 }
 
 pub(crate) struct RuntimeQuery<'a> {
@@ -76,6 +78,7 @@ pub(crate) struct Wants {
     pub(crate) evidence: BTreeSet<WorkloadId>,
     /// The apiserver whose etcd is in doubt.
     pub(crate) etcd: Option<WorkloadId>,
+    pub(crate) deletion: Option<PodRef>,
     pub(crate) cluster_age: bool,
     pub(crate) relist: Option<Relist>,
     /// The API may be looked at less often.

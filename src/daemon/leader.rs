@@ -83,7 +83,7 @@ impl Leader {
         self.log.check("refresh", self.store.refresh());
         self.spares.keep(&mut self.store, &self.writers, host.now());
         let api = host.api();
-        let mut decisions = self.save(host, &api);
+        let decisions = self.save(host, &api);
         host.ask_runtime(self.runtime_query(api.pods.as_ref())).await;
 
         // The API may have gone away while the runtime was answering.
@@ -105,11 +105,12 @@ impl Leader {
             pods: list.as_ref(),
             node: api.node.as_ref(),
             evidence: &api.evidence,
+            is_deletion_refused: api.is_deletion_refused,
             faults: &self.faults,
         };
         let mut plan = self.planner.plan(&mut self.records, observed, host.now());
-        decisions.append(&mut plan.decisions);
-        Plan { decisions, ..plan }
+        plan.decisions.splice(..0, decisions);
+        plan
     }
 
     /// Leaves all other workloads as they are on disk.
@@ -147,6 +148,8 @@ impl Leader {
             probes: plan.probes,
             evidence: plan.evidence,
             etcd: plan.etcd,
+            // The next leader must find out why the pod went.
+            deletion: plan.deletion.filter(|_| *self.store.records() == self.records),
             cluster_age: plan.asks_cluster_age,
             relist: relist.or(plan.relist.then_some(Relist::Pods)),
             is_at_rest: plan.deadlines.is_at_rest(),

@@ -99,6 +99,7 @@ impl Host for Machine {
             node: self.api.node(),
             server: self.api.server(),
             evidence: self.api.evidence(),
+            is_deletion_refused: self.api.is_deletion_refused(),
         }
     }
 
@@ -175,6 +176,7 @@ impl Host for Machine {
         self.api.want_sources(wants.sources);
         self.api.want_tokens(wants.tokens);
         self.api.want_evidence(&wants.evidence, |id| store.read_best_draft(id));
+        self.api.want_deletion(wants.deletion);
         self.api.want_cluster_age(wants.cluster_age);
         self.api.set_doubt(!wants.is_at_rest);
         match wants.relist {

@@ -28,6 +28,13 @@ pub(crate) enum Action {
     Uninstall,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct PodRef {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+    pub(crate) uid: String,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Decision {
     pub(crate) workload: WorkloadId,
@@ -49,6 +56,8 @@ pub(crate) enum DecisionKind {
     Refused,
     /// Saved, but something may not work in an outage; or not saved, for a slip in its annotation.
     Warning,
+    /// A check for a replacement begins.
+    Checking,
     Proven,
     Activated,
     HandingOver,
@@ -69,6 +78,7 @@ impl DecisionKind {
             Self::Saved => "Saved",
             Self::Refused => "Refused",
             Self::Warning => "Warning",
+            Self::Checking => "Checking",
             Self::Proven => "Proven",
             Self::Activated => "Activated",
             Self::HandingOver => "HandingOver",

@@ -39,6 +39,8 @@ pub(crate) struct Observed<'a> {
     pub(crate) node: Option<&'a ApiNode>,
     /// What is fresh of the evidence that the previous plan asked for.
     pub(crate) evidence: &'a BTreeMap<WorkloadId, Evidence>,
+    /// The API will not delete the pod that the previous plan named.
+    pub(crate) is_deletion_refused: bool,
     /// Actions of earlier plans that failed.
     pub(crate) faults: &'a BTreeMap<WorkloadId, Problem>,
 }
@@ -231,6 +233,7 @@ impl<'a> Observed<'a> {
             pods: None,
             node: None,
             evidence: const { &BTreeMap::new() },
+            is_deletion_refused: false,
             faults: const { &BTreeMap::new() },
         }
     }

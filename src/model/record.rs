@@ -41,7 +41,17 @@ pub(crate) struct Record {
     pub(crate) node_uid: Option<String>,
     /// How often it was stopped on a hint, and its component did not come to work elsewhere.
     pub(crate) failed_experiments: u8,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) replacement_check: Option<ReplacementCheck>,
     pub(crate) status: Status,
+}
+
+/// The checkpointer's own pod must be replaced while one container of this workload runs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ReplacementCheck {
+    pub(crate) container: String,
+    /// The UID of the pod to be replaced, unless it was missing already.
+    pub(crate) pod: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,6 +92,9 @@ pub(crate) struct RevisionRecord {
     /// How long its checkpoint took to serve, if that was too long for the first round.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) slow_start_seconds: Option<u64>,
+    /// A scheduler or controller manager that has not been seen to replace a pod.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) needs_replacement_check: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -221,6 +234,7 @@ impl Record {
                 failure: None,
                 needs_pull_secret: false,
                 slow_start_seconds: None,
+                needs_replacement_check: false,
             },
         };
         self.revisions.push(entry);

@@ -5,9 +5,11 @@ use std::time::Duration;
 use super::deadline::{Deadline, Timer};
 use super::health::PodHealth;
 use super::workload::Workload;
-use crate::model::{DecisionKind, Failure, RevisionId, Shape};
+use crate::model::{DecisionKind, Failure, RevisionId, RevisionRecord, Shape};
 
 const REJECTION: &str = "it rejects the checkpointer's credential";
+pub(super) const NO_REPLACEMENT: &str =
+    "it is ready, but the checkpointer's own pod was not replaced";
 
 /// Of a crash.
 pub(super) enum Cause {
@@ -107,7 +109,18 @@ pub(super) fn withdraw_rejections(workload: &mut Workload<'_>, way_back_fault: &
     }
 }
 
-pub(super) fn withdraw(workload: &mut Workload<'_>, revision: &RevisionId, why: &str) {
+pub(super) fn replaces_no_pod(entry: &RevisionRecord) -> bool {
+    entry.failure.as_ref().is_some_and(|failure| failure.why == NO_REPLACEMENT)
+}
+
+/// One that replaced no pod served then too.
+pub(super) fn withdraw_for_serving(workload: &mut Workload<'_>, revision: &RevisionId) {
+    if !workload.record.revision(revision).is_some_and(replaces_no_pod) {
+        withdraw(workload, revision, "its parent serves");
+    }
+}
+
+fn withdraw(workload: &mut Workload<'_>, revision: &RevisionId, why: &str) {
     if workload.record.revision_mut(revision).and_then(|entry| entry.failure.take()).is_some() {
         let why = format!("revision {revision} is no longer blamed: {why}");
         workload.note(DecisionKind::VerdictWithdrawn, why);

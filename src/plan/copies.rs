@@ -175,7 +175,11 @@ impl<'a> Copies<'a> {
 
     /// Whether no second copy could be answering its probes.
     pub(super) fn is_alone(&self, copy: &PodHealth<'a>) -> bool {
-        !(copy.can_be_answered_for() && self.others(copy).any(RuntimePod::is_alive))
+        !copy.can_be_answered_for() || self.is_only(copy)
+    }
+
+    pub(super) fn is_only(&self, copy: &PodHealth<'a>) -> bool {
+        !self.others(copy).any(RuntimePod::is_alive)
     }
 
     pub(super) fn serves_alone(&self, copy: &PodHealth<'a>) -> bool {

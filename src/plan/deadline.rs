@@ -29,6 +29,8 @@ pub(crate) enum Deadline {
     Grace,
     /// Another node has had time to take over a stopped checkpoint's job.
     Takeover,
+    /// The checkpointer's own pod has had time to be replaced.
+    Replacement,
 }
 
 /// What the next look at the runtime is for.

@@ -38,7 +38,8 @@ impl Departure {
             None
         } else if !is_essential {
             Some(Self::Deleted)
-        } else if !registration::missing_labels(workload).is_empty() {
+        } else if !registration::missing_labels(workload.record, workload.node.observed).is_empty()
+        {
             Some(Self::Deselected)
         } else {
             (workload.id.kind == Kind::Deployment).then_some(Self::ReplicaGone)

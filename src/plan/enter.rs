@@ -71,7 +71,7 @@ fn prepare(
             memory.end_recovery();
             workload.record.failed_experiments = 0;
             if let Some(revision) = parent.started_with() {
-                blame::withdraw(workload, revision, "its parent serves");
+                blame::withdraw_for_serving(workload, revision);
             }
             workload.note(DecisionKind::HandedOver, format!("pod {} serves", parent.known.name));
             State::Standby

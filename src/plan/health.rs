@@ -151,6 +151,11 @@ impl PodHealth<'_> {
         self.shape.host_network && self.shape.has_probe()
     }
 
+    /// The ID of its first long-running container, while all run.
+    pub(super) fn main_container(&self) -> Option<&String> {
+        self.run.as_ref()?.containers.first()
+    }
+
     pub(super) fn has_sandbox(&self) -> bool {
         self.pod.is_some_and(|pod| pod.ready)
     }

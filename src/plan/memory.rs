@@ -10,6 +10,7 @@ use super::own::Uninstall;
 use super::parents::Refreshes;
 use super::patience::Patience;
 use super::port::Race;
+use super::replacement::Replacement;
 use super::state::TimedState;
 use super::trial::Trials;
 use crate::model::{Problem, State};
@@ -19,6 +20,7 @@ pub(super) struct Memory {
     pub(super) history: History,
     pub(super) refreshes: Refreshes,
     pub(super) trials: Trials,
+    pub(super) replacement: Replacement,
     pub(super) recovery: Recovery,
     pub(super) race: Race,
     pub(super) patience: Patience,
@@ -38,6 +40,7 @@ impl Memory {
             history: History::default(),
             refreshes: Refreshes::default(),
             trials: Trials::default(),
+            replacement: Replacement::default(),
             recovery: Recovery::default(),
             race: Race::default(),
             patience: Patience::default(),
@@ -52,6 +55,7 @@ impl Memory {
     pub(super) fn restart_timers(&mut self, now: Instant) {
         self.state.restart(now);
         self.trials.restart();
+        self.replacement.restart();
         self.experiment.restart(now);
     }
 

@@ -18,11 +18,13 @@ mod health;
 mod memory;
 mod order;
 mod own;
+mod own_pod;
 mod parents;
 mod patience;
 mod port;
 mod reconcile;
 mod registration;
+mod replacement;
 mod rivals;
 mod settings;
 mod slots;
@@ -46,6 +48,7 @@ use self::copies::Copies;
 pub(crate) use self::deadline::{Clock, Deadlines, Poll, Timer};
 pub(crate) use self::health::{Health, History};
 use self::memory::Memory;
+use self::own_pod::OwnPod;
 use self::rivals::Rivals;
 pub(crate) use self::settings::{Identity, Settings};
 pub(crate) use self::slots::pod_slots;
@@ -54,7 +57,7 @@ use self::wall_clock::WallClock;
 use self::workload::{Node, Output, Workload};
 pub(crate) use self::works::Works;
 use crate::model::{
-    Action, Decision, Now, Observed, ProbeTarget, Reach, Record, Records, RevisionId, Role,
+    Action, Decision, Now, Observed, PodRef, ProbeTarget, Reach, Record, Records, RevisionId, Role,
     ServedBy, State, WorkloadId,
 };
 
@@ -65,6 +68,8 @@ pub(crate) struct Planner {
     api_answers: Timer,
     etcd_last_down: Option<Instant>,
     wall_clock: WallClock,
+    /// As of the last plan. A new leader would begin it again.
+    has_trial: bool,
 }
 
 #[derive(Debug, Default)]
@@ -82,7 +87,10 @@ pub(crate) struct Plan {
     pub(crate) asks_cluster_age: bool,
     /// An erasure waits for a fresh, consistent list of pods.
     pub(crate) relist: bool,
+    /// The checkpointer's own pod, to see it replaced. Only once the records are stored.
+    pub(crate) deletion: Option<PodRef>,
     pub(crate) deadlines: Deadlines,
+    has_trial: bool,
 }
 
 impl Planner {
@@ -93,6 +101,7 @@ impl Planner {
             api_answers: Timer::default(),
             etcd_last_down: None,
             wall_clock: WallClock::default(),
+            has_trial: false,
         }
     }
 
@@ -140,6 +149,10 @@ impl Planner {
                 || observed.disk.foreign.iter().any(|m| m.has_role(Role::APISERVER, runtime)),
             parent_uids: records.values().flat_map(|r| r.parents.keys().cloned()).collect(),
             rivals: Rivals::of(records, observed.disk),
+            own_pod: OwnPod::of(records, observed),
+            is_own_pod_unwanted: own_pod::seems_unwanted(records),
+            is_changing_hands: others().any(own_pod::is_changing_hands),
+            has_trial: self.has_trial,
         };
         let mut plan = Plan::default();
         let mut free_slots = observed.disk.kubelet.pod_slots.unwrap_or(usize::MAX);
@@ -149,6 +162,7 @@ impl Planner {
             plan.add((id, record), memory, &node, free_slots);
             free_slots = free_slots.saturating_sub(record.slots_taken());
         }
+        self.has_trial = plan.has_trial;
         clock.poll(Poll::Routine);
         if observed.api == Reach::Unknown || observed.runtime.is_none() {
             clock.poll(Poll::Change);
@@ -219,8 +233,17 @@ impl Plan {
         self.probes.extend(step::step(&mut workload, memory));
         self.asks_cluster_age |= registration::is_lost(&workload);
 
-        let Output { actions, decisions, wants_evidence, wants_etcd, wants_relist } =
-            workload.output;
+        let Output {
+            actions,
+            decisions,
+            wants_evidence,
+            wants_etcd,
+            wants_relist,
+            has_trial,
+            deletion,
+        } = workload.output;
+        self.has_trial |= has_trial && (record.own || record.is_essential());
+        self.deletion = self.deletion.take().or(deletion);
         self.actions.extend(actions.into_iter().map(|action| (id.clone(), action)));
         self.decisions.extend(decisions);
         self.evidence.extend(wants_evidence.then(|| id.clone()));

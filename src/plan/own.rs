@@ -7,6 +7,7 @@ use super::departure::{self, Departure};
 use super::health::Health;
 use super::trial::Trials;
 use super::workload::Workload;
+use super::works::Works;
 use crate::model::{Action, DecisionKind, Failure, Reach, State};
 
 #[derive(Default)]
@@ -30,7 +31,7 @@ fn judge_parents(workload: &mut Workload<'_>, trials: &mut Trials) {
     for parent in workload.copies.live_parents() {
         if node.settings.identity.is_pod(&workload.id.namespace, &parent.known.name) {
             let leads_well = workload.pod_list().is_some() && node.observed.faults.is_empty();
-            trials.try_parent(workload, parent, leads_well);
+            trials.try_parent(workload, parent, leads_well, Works::Unknown);
         } else if trials.is_on_trial(workload, parent)
             && let Some(revision) = parent.revision()
             // The two copies hold no port, so an overlap excuses nothing.

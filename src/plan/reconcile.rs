@@ -51,8 +51,13 @@ pub(super) fn parent(workload: &mut Workload<'_>, history: &mut History, parent:
     // On a shared port it would get its share of the connections.
     let is_in_the_way =
         shape.shares_port || workload.copies.checkpoint_health(&revision) < Health::Running;
-    let contends = shape.host_network && workload.can_run(&revision);
-    if contends && is_in_the_way && stop(workload, history, &parent.copy, Duration::ZERO) {
+    // One that stays up would keep the Lease, with or without a port.
+    let has_lease = workload.record.role.has_lease() && parent.copy.is_steady(workload.node.clock);
+    let contends = (shape.host_network && is_in_the_way) || has_lease;
+    if contends
+        && workload.can_run(&revision)
+        && stop(workload, history, &parent.copy, Duration::ZERO)
+    {
         let why = format!("pod {} kept revision {revision} from serving", parent.known.name);
         workload.note(DecisionKind::Stopped, why);
     }

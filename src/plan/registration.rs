@@ -3,7 +3,7 @@
 
 use super::deadline::{Deadline, Timer};
 use super::workload::Workload;
-use crate::model::{Problem, Reason};
+use crate::model::{Observed, Problem, Reason, Record};
 
 /// A workload moves to a new Node once it has had a parent there for a grace period. At first that
 /// may be the old Node's pod, which its controller is about to delete.
@@ -12,7 +12,10 @@ pub(super) fn follow(workload: &mut Workload<'_>, moving: &mut Timer) {
     let Some(uid) = node.observed.node.and_then(|node| node.uid.as_ref()) else { return };
     let has_parent = workload.pod_list().is_some() && !workload.record.is_deleted();
     let is_lost = is_lost(workload);
-    moving.run_while(is_lost && has_parent && missing_labels(workload).is_empty(), node.clock.now);
+    moving.run_while(
+        is_lost && has_parent && missing_labels(workload.record, workload.node.observed).is_empty(),
+        node.clock.now,
+    );
     if !is_lost
         || node.clock.has_passed(Deadline::Grace, moving.since(), node.settings.grace_period)
     {
@@ -27,9 +30,9 @@ pub(super) fn is_lost(workload: &Workload<'_>) -> bool {
 }
 
 /// Those of the parent's node selector that the Node is known to lack, as `KEY=VALUE`.
-pub(super) fn missing_labels(workload: &Workload<'_>) -> Vec<String> {
-    let Some(node) = workload.node.observed.node else { return Vec::new() };
-    let selector = workload.record.node_selector.iter();
+pub(super) fn missing_labels(record: &Record, observed: Observed<'_>) -> Vec<String> {
+    let Some(node) = observed.node else { return Vec::new() };
+    let selector = record.node_selector.iter();
     let missing = selector.filter(|(key, value)| node.labels.get(*key) != Some(*value));
     missing.map(|(key, value)| format!("{key}={value}")).collect()
 }
@@ -47,7 +50,7 @@ pub(super) fn problem(workload: &Workload<'_>) -> Option<Problem> {
              again and put the Node's labels back.",
         ));
     }
-    let labels = missing_labels(workload).join(" ");
+    let labels = missing_labels(workload.record, workload.node.observed).join(" ");
     let remedy = if node.uid.is_none() {
         "Restart the kubelet, which registers it again, and put its labels back.".to_owned()
     } else if labels.is_empty() && record.own {

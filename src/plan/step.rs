@@ -14,7 +14,7 @@ use super::state::TimedState;
 use super::transition::transition;
 use super::watch::{News, watch};
 use super::workload::Workload;
-use super::{blame, own, reconcile, registration, status};
+use super::{blame, own, reconcile, registration, replacement, status};
 use crate::model::{Failure, ParentPhase, ProbeTarget, Reach, State};
 
 /// Returns the probes that it needs, by container ID.
@@ -32,6 +32,7 @@ pub(super) fn step(
     }
     registration::follow(workload, &mut memory.moving);
     memory.experiment.job.watch(workload);
+    replacement::require(workload);
 
     let mut probes = BTreeMap::new();
     if workload.record.own {

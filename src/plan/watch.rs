@@ -23,8 +23,10 @@ pub(super) struct News {
 
 pub(super) fn watch(workload: &mut Workload<'_>, memory: &mut Memory) -> News {
     let (copies, clock) = (workload.copies, workload.node.clock);
-    memory.trials.run(workload);
+    let works = memory.experiment.job.works;
+    memory.trials.run(workload, works);
     memory.experiment.watch(workload);
+    let replaces_no_pod = memory.replacement.check(workload, &memory.trials, works);
     let Memory { state, trials, recovery, race, experiment, .. } = memory;
     let mut news = News::default();
     let is_quiet = matches!(state, TimedState::Standby { .. } | TimedState::Reserve);
@@ -59,6 +61,14 @@ pub(super) fn watch(workload: &mut Workload<'_>, memory: &mut Memory) -> News {
             news.is_confirmed_gone = departure::is_confirmed(workload, *stopped);
         }
         TimedState::Pinned(_) | TimedState::Reserve => {}
+    }
+    match replaces_no_pod {
+        Some(why) if workload.record.state.active().is_some() => {
+            news.checkpoint =
+                Some(CheckpointNews::Failed { why, is_way_back: false, gives_way: true });
+        }
+        Some(why) => news.parent = Some(ParentNews::Failed(why)),
+        None => {}
     }
     if !is_quiet {
         clock.poll(Poll::Change);

@@ -5,12 +5,13 @@ use std::time::Instant;
 
 use super::copies::{Copies, ParentCopy};
 use super::deadline::{Clock, Deadline};
+use super::own_pod::OwnPod;
 use super::rivals::Rivals;
 use super::settings::Settings;
 use super::wall_clock::WallClock;
 use crate::model::{
-    Action, Decision, DecisionKind, ForeignManifest, Observed, OurManifest, PodList, Record,
-    RevisionId, StoredRevision, WorkloadId,
+    Action, Decision, DecisionKind, ForeignManifest, Observed, OurManifest, PodList, PodRef,
+    Record, RevisionId, StoredRevision, WorkloadId,
 };
 
 /// What is the same for every workload in one plan.
@@ -29,6 +30,11 @@ pub(super) struct Node<'a> {
     pub(super) has_apiserver: bool,
     pub(super) parent_uids: BTreeSet<String>,
     pub(super) rivals: Rivals,
+    pub(super) own_pod: OwnPod,
+    pub(super) is_own_pod_unwanted: bool,
+    /// These two are of the essential workloads, as of the last plan. The checkpointer's trial counts too.
+    pub(super) is_changing_hands: bool,
+    pub(super) has_trial: bool,
 }
 
 pub(super) struct Workload<'a> {
@@ -49,6 +55,8 @@ pub(super) struct Output {
     pub(super) wants_evidence: bool,
     pub(super) wants_etcd: bool,
     pub(super) wants_relist: bool,
+    pub(super) has_trial: bool,
+    pub(super) deletion: Option<PodRef>,
 }
 
 impl Node<'_> {

@@ -28,6 +28,7 @@ pub(super) struct Watches {
     evidence: BTreeSet<WorkloadId>,
     probed: Vec<String>,
     asks_etcd: bool,
+    asks_deletion: bool,
     /// By UID. Reading a pod is dear, so it is done only when that has changed.
     pods: BTreeMap<String, (Pod, Rc<api::Pod>)>,
     pub(super) running: Option<Vec<RuntimePod>>,
@@ -67,6 +68,7 @@ impl Host for ModelHost<'_> {
             }),
             server: None,
             evidence: evidence.collect(),
+            is_deletion_refused: self.watches.asks_deletion && node.refuses_deletion,
             pods: self.watches.list(node),
         }
     }
@@ -145,12 +147,22 @@ impl Host for ModelHost<'_> {
     fn follow(&mut self, wants: Wants, _: &Store) {
         let watches = &mut *self.watches;
         watches.has_asked = wants.relist.is_some()
+            || !wants.evidence.is_subset(&watches.evidence)
             || !wants.sources.is_subset(&watches.sources)
             || wants.probes.keys().any(|id| !watches.probed.contains(id));
         (watches.relist, watches.sources, watches.evidence) =
             (wants.relist, wants.sources, wants.evidence);
         watches.has_asked |= wants.etcd.is_some() && !watches.asks_etcd;
         watches.asks_etcd = wants.etcd.is_some();
+        watches.has_asked |= wants.deletion.is_some() && !watches.asks_deletion;
+        watches.asks_deletion = wants.deletion.is_some();
+        if let Some(pod) = wants.deletion
+            && self.node.api_answers()
+            && !self.node.refuses_deletion
+            && self.node.cluster.pod(App::Checkpointer).is_some_and(|it| it.uid == pod.uid)
+        {
+            self.node.cluster.delete_pods(App::Checkpointer);
+        }
         watches.probed = wants.probes.into_keys().collect();
     }
 }

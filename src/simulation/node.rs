@@ -6,14 +6,18 @@ use super::clock::{Clock, Time};
 use super::cluster::Cluster;
 use super::kubelet::Kubelet;
 use super::runtime::Runtime;
-use super::workloads::{App, Template};
+use super::workloads::{App, Behaviour, Template};
 use crate::model::{DoneBy, Evidence};
 
 pub(super) struct Node {
     pub(super) clock: Clock,
     pub(super) cluster: Cluster,
-    /// Another master serves the API and runs the controllers, whatever this one does.
+    /// Another master serves the API, and runs the controllers whenever it has the Lease.
     pub(super) has_peer: bool,
+    /// Otherwise it has the Lease only while this node's scheduler does not serve.
+    pub(super) peer_keeps_lease: bool,
+    /// The daemon's credential may not delete a pod.
+    pub(super) refuses_deletion: bool,
     pub(super) runtime: Runtime,
     pub(super) lost_images: BTreeSet<String>,
     /// How much longer an apiserver takes to start.
@@ -48,10 +52,20 @@ impl Node {
             && (self.has_peer || self.runtime.answers(App::Apiserver))
     }
 
-    /// While this node's scheduler serves, it is the one that holds the Lease.
+    pub(super) fn peer_has_lease(&self) -> bool {
+        self.has_peer && (self.peer_keeps_lease || !self.runtime.answers(App::Scheduler))
+    }
+
+    pub(super) fn replaces_pods(&self) -> bool {
+        let mut schedulers = self.runtime.running(App::Scheduler).filter(|(_, it)| it.has_port);
+        let works_here = self.runtime.answers(App::Scheduler)
+            && schedulers.all(|(sandbox, _)| sandbox.template.behaviour == Behaviour::Good);
+        self.api_answers() && (self.peer_has_lease() || works_here)
+    }
+
     pub(super) fn evidence(&self, app: App) -> Option<Evidence> {
         let serves = self.runtime.answers(app);
-        let is_another = self.has_peer && (app == App::Apiserver || !serves);
+        let is_another = if app == App::Apiserver { self.has_peer } else { self.peer_has_lease() };
         let done_by = if is_another { DoneBy::AnotherNode } else { DoneBy::Any };
         let evidence = Evidence { after: self.clock.instant(self.clock.now), done_by };
         (self.api_answers() && (serves || self.has_peer)).then_some(evidence)

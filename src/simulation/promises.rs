@@ -82,7 +82,11 @@ impl Witness {
             let stored = leader.real.store.records().get(id);
             let proven = record.revisions.iter().filter(|entry| entry.is_good());
             let is_new = |entry: &&RevisionRecord| !stored.is_some_and(|r| r.is_good(&entry.id));
-            for entry in proven.filter(is_new).filter(|_| !world.cut_is_armed) {
+            // A standby is proven by its serving, and checked when it gets the Lease.
+            let is_standby = |entry: &RevisionRecord| {
+                entry.needs_replacement_check && world.node.peer_has_lease()
+            };
+            for entry in proven.filter(is_new).filter(|it| !world.cut_is_armed && !is_standby(it)) {
                 assert!(
                     leader.is_truly_good(id, &entry.id),
                     "promise 4: a bad revision of {id} is proven"

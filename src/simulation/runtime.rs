@@ -217,9 +217,12 @@ impl Process {
         let start_up = start_up + if template.options.is_slow { 40 * SECOND } else { 0 };
         self.is_ready = has_its_need
             && !self.has_retired_key
-            && matches!(template.behaviour, Behaviour::Good | Behaviour::Rejects)
+            && matches!(
+                template.behaviour,
+                Behaviour::Good | Behaviour::Rejects | Behaviour::Idles
+            )
             && clock.has_reached(self.started + start_up);
-        self.serves = self.is_ready && template.behaviour == Behaviour::Good;
+        self.serves = self.is_ready && template.behaviour != Behaviour::Rejects;
         None
     }
 }

@@ -56,6 +56,8 @@ pub(super) enum Fault {
     ListRefused(Time),
     SilentWatch(Time),
     LockHandover,
+    /// To or from another master, if there is one.
+    MoveLease,
     ReadOnlyDisk(Time),
     /// The wall clock is set, by seconds.
     ClockJump(i64),
@@ -143,12 +145,13 @@ impl Fault {
         let app =
             [Apiserver, Apiserver, Apiserver, Scheduler, Agent, Checkpointer][rng.usize(0..6)];
         let behaviour = match [Good, Good, Exits, Hangs, NoImage, Rejects][rng.usize(0..6)] {
+            Rejects if app == Scheduler => Idles,
             Rejects if app != Apiserver => Good,
             // With no probe, nothing could tell it from one that works.
             Hangs if app == Scheduler || app == Checkpointer => Exits,
             other => other,
         };
-        match rng.u8(0..39) {
+        match rng.u8(0..41) {
             0..=4 => Self::Rollout(app, behaviour),
             5 => Self::Undo(app),
             6 => Self::RotateKey(app),
@@ -178,6 +181,8 @@ impl Fault {
             34 => Self::RotateKey(Apiserver),
             35 | 36 => Self::RetireOldKeys,
             37 => Self::LoseImages(app),
+            38 => Self::MoveLease,
+            39 => Self::Rollout(Scheduler, Idles),
             _ => Self::ClockJump(rng.i64(-3600..3600)),
         }
     }
@@ -312,6 +317,10 @@ impl World {
             Fault::ListRefused(time) => self.node.outages.list = now + time,
             Fault::SilentWatch(time) => self.node.outages.watch = now + time,
             Fault::LockHandover => (self.leader, self.node.outages.leader) = (None, now + SECOND),
+            Fault::MoveLease => {
+                self.node.peer_keeps_lease ^= true;
+                self.node.cluster.version += 1;
+            }
             Fault::ReadOnlyDisk(time) if !self.cut_is_armed => {
                 self.disk.fail_from(0, store::Fault::ReadOnly);
                 self.node.outages.disk = Some(now + time);

@@ -64,7 +64,11 @@ impl World {
         let is_back = |copy: &World| {
             let is_let_go =
                 |app| copy.node.has_peer && copy.record(app).is_some_and(|r| !r.is_in_service());
-            needed.iter().all(|app| copy.node.runtime.answers(*app) || is_let_go(*app))
+            let works = |app| {
+                copy.node.runtime.answers(app)
+                    && (app != App::Scheduler || copy.node.replaces_pods() || !copy.api_answers())
+            };
+            needed.iter().all(|app| works(*app) || is_let_go(*app))
         };
         self.copy_without_power().run_until(
             10 * MINUTE,

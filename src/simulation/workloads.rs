@@ -26,6 +26,8 @@ pub(super) enum Behaviour {
     NoImage,
     /// An apiserver that is ready, and answers every client with a 401.
     Rejects,
+    /// A scheduler that is ready and renews its Lease, and replaces no pod.
+    Idles,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -55,6 +55,8 @@ impl World {
             clock,
             // The peer plays the bootstrap control plane.
             has_peer: true,
+            peer_keeps_lease: false,
+            refuses_deletion: false,
             runtime: Runtime::default(),
             lost_images: BTreeSet::new(),
             slowness: 0,
@@ -208,7 +210,7 @@ impl World {
         };
         self.node.runtime.run(around, &self.node.clock);
         let api_answers = self.api_answers();
-        if api_answers && (self.node.has_peer || self.node.runtime.answers(App::Scheduler)) {
+        if self.node.replaces_pods() {
             self.node.cluster.run_controllers(&self.node.clock);
         }
         if self.static_pods.0 != self.disk.writes() {

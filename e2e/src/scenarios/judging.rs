@@ -7,16 +7,23 @@ use serde_json::{Value, json};
 
 use super::changes::{self, BAD_FLAG, last_known_good};
 use super::{Scenario, sample};
-use crate::cluster::{APISERVER, Cluster, MANIFESTS, Role, SCHEDULER, Start, push, set_flag};
+use crate::cluster::{
+    APISERVER, CONTROLLER_MANAGER, Cluster, MANIFESTS, Node, Role, SCHEDULER, Start, push, set_flag,
+};
 use crate::wait;
 
 /// Three handover timeouts and more, and long enough for an apiserver to give up on etcd twice.
 const LONG: Duration = Duration::from_secs(70);
 
+const NO_DAEMON_SETS: &str = "--controllers=*,-daemonset";
+
 pub(super) fn scenarios() -> Vec<Scenario> {
     let scenario = |name, run| Scenario::new(name, Start::SelfHosted, run);
     vec![
         scenario("judging_wrong_client_ca", wrong_client_ca).tidy(),
+        scenario("judging_idle_controller_manager", idle_controller_manager).tidy(),
+        scenario("judging_idle_scheduler", idle_scheduler).soak(),
+        scenario("judging_idle_standby", idle_standby).three_masters().soak(),
         scenario("judging_exec_probe", exec_probe).soak(),
         scenario("judging_grpc_probe", grpc_probe).soak(),
         scenario("judging_reloaded_key", reloaded_key).soak(),
@@ -32,6 +39,67 @@ fn wrong_client_ca(cluster: &Cluster) -> Result<()> {
     cluster.roll_out_flag(APISERVER, "--client-ca-file=/etc/kubernetes/pki/etcd/ca.crt")?;
     changes::wait_for_fallback(cluster, APISERVER, &good)?;
     cluster.undo(APISERVER)?;
+    cluster.wait_until_at_rest()
+}
+
+fn idle_controller_manager(cluster: &Cluster) -> Result<()> {
+    let good = last_known_good(cluster, CONTROLLER_MANAGER)?;
+    cluster.roll_out_flag(CONTROLLER_MANAGER, NO_DAEMON_SETS)?;
+    falls_back_and_is_undone(cluster, CONTROLLER_MANAGER, &good)
+}
+
+/// It takes only pods that name another scheduler. With no port, nothing else keeps it off the Lease.
+fn idle_scheduler(cluster: &Cluster) -> Result<()> {
+    let good = last_known_good(cluster, SCHEDULER)?;
+    let config = json!({
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "clientConnection": {"kubeconfig": "/etc/kubernetes/scheduler.conf"},
+        "profiles": [{"schedulerName": "another"}],
+    });
+    let data = json!({"config": config.to_string()});
+    cluster.apply(&[json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "idle"}, "data": data})])?;
+    cluster.edit(&format!("daemonset/{SCHEDULER}"), |object| {
+        let spec = &mut object["spec"]["template"]["spec"];
+        push(&mut spec["volumes"], json!({"name": "idle", "configMap": {"name": "idle"}}));
+        let container = &mut spec["containers"][0];
+        push(&mut container["volumeMounts"], json!({"name": "idle", "mountPath": "/idle"}));
+        set_flag(container, "--config=/idle/config");
+        set_flag(container, "--secure-port=0");
+        for probe in ["startupProbe", "livenessProbe", "readinessProbe"] {
+            container[probe] = Value::Null;
+        }
+    })?;
+    falls_back_and_is_undone(cluster, SCHEDULER, &good)
+}
+
+fn falls_back_and_is_undone(cluster: &Cluster, name: &str, good: &str) -> Result<()> {
+    changes::wait_for_fallback(cluster, name, good)?;
+    cluster.undo(name)?;
+    cluster.wait_until_at_rest()?;
+    let workload = cluster.node().workload(name)?;
+    ensure!(workload.assigned.as_deref() == Some(good), "{workload:?}");
+    Ok(())
+}
+
+/// The rollout reaches standbys, where nothing shows, until one of them gets the Lease.
+fn idle_standby(cluster: &Cluster) -> Result<()> {
+    let assigned = || -> Result<Vec<_>> {
+        cluster.nodes().iter().map(|node| Ok(node.workload(CONTROLLER_MANAGER)?.assigned)).collect()
+    };
+    let (good, patience) = (assigned()?, Duration::from_mins(10));
+    cluster.roll_out_flag(CONTROLLER_MANAGER, NO_DAEMON_SETS)?;
+    wait::within(patience, "a master falls back", || {
+        let has_fallen =
+            |node: &Node| node.workload(CONTROLLER_MANAGER).is_ok_and(|w| w.state == "fellBack");
+        ensure!(cluster.nodes().iter().any(has_fallen), "none has");
+        Ok(())
+    })?;
+    cluster.undo(CONTROLLER_MANAGER)?;
+    wait::within(patience, "the undo reaches every master", || {
+        ensure!(assigned()? == good, "it has not");
+        Ok(())
+    })?;
     cluster.wait_until_at_rest()
 }
 

@@ -4,6 +4,7 @@ mod apiservers;
 mod backoff;
 mod caller;
 mod credentials;
+mod deletion;
 mod evidence;
 mod follower;
 mod gathering;
@@ -28,6 +29,7 @@ use tokio::sync::{Notify, watch};
 pub(crate) use self::backoff::Backoff;
 pub(crate) use self::caller::Caller;
 pub(crate) use self::credentials::{Credentials, KUBELET_FILES, client, server};
+use self::deletion::Deletion;
 use self::follower::{Follower, Query, Selection, View};
 use self::gathering::Gathering;
 pub(crate) use self::kubelet::Kubelet;
@@ -39,7 +41,7 @@ pub(crate) use self::tokens::TokenOrder;
 use self::tokens::TokenRequest;
 use self::trust_bundles::TrustBundles;
 use crate::convert::{ObjectKind, ObjectRef};
-use crate::model::{ApiNode, Draft, Evidence, Reach, WorkloadId};
+use crate::model::{ApiNode, Draft, Evidence, PodRef, Reach, WorkloadId};
 use crate::observe::task::{self, Task};
 use crate::store::Cluster;
 
@@ -55,6 +57,7 @@ pub(crate) struct Api {
     trust_bundles: Option<TrustBundles>,
     tokens: BTreeMap<TokenOrder, TokenRequest>,
     evidence: BTreeMap<WorkloadId, Gathering>,
+    deletion: Option<Deletion>,
     /// When the `kubernetes` Service was made, which the first apiserver on an empty etcd does.
     cluster_created: Option<Follower<Timestamp>>,
 }
@@ -105,6 +108,7 @@ impl Api {
             trust_bundles: None,
             tokens: BTreeMap::new(),
             evidence: BTreeMap::new(),
+            deletion: None,
             cluster_created: None,
         }
     }
@@ -171,6 +175,16 @@ impl Api {
 
     pub(crate) fn evidence(&self) -> BTreeMap<WorkloadId, Evidence> {
         self.evidence.iter().filter_map(|(id, all)| Some((id.clone(), all.fresh()?))).collect()
+    }
+
+    pub(crate) fn want_deletion(&mut self, pod: Option<PodRef>) {
+        if self.deletion.as_ref().map(|deletion| &deletion.pod) != pod.as_ref() {
+            self.deletion = pod.map(|pod| Deletion::start(pod, self.link.clone()));
+        }
+    }
+
+    pub(crate) fn is_deletion_refused(&self) -> bool {
+        self.deletion.as_ref().is_some_and(|deletion| deletion.is_refused.get())
     }
 
     pub(crate) fn cluster(&self) -> Cluster {

@@ -35,10 +35,8 @@ impl TokenRequest {
         let outcome = Rc::new(RefCell::new(None));
         let slot = outcome.clone();
         let task = task::spawn(async move {
-            let (mut session, mut backoff) = (link.session.subscribe(), Backoff::default());
-            while let Some(client) =
-                session.wait_for(Option::is_some).await.ok().and_then(|c| c.clone())
-            {
+            let mut backoff = Backoff::default();
+            while let Some(client) = link.client().await {
                 let token = request(&client, &order).await;
                 let is_done = token.is_ok();
                 slot.replace(Some(token));

@@ -302,6 +302,7 @@ impl Scene {
             .zip(evidence)
             .map(|(id, (after, done_by))| (id.clone(), Evidence { after, done_by }));
         let observed = Observed {
+            is_deletion_refused: false,
             disk: &self.disk,
             runtime: self.has_runtime.then_some(&self.runtime),
             images: &self.images,

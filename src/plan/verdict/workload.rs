@@ -148,6 +148,7 @@ impl Subject<'_> {
             Some(None) => is_due,
             Some(Some(run)) => run.started_with.as_ref().is_some_and(is_unjudged),
         };
+        let is_changing = is_changing || record.replacement_check.is_some();
         let matters = record.own || (self.is_needed && record.state == State::Standby);
         require(!(matters && is_changing && record.last_known_good().is_some()), || {
             Reason::RolloutUnderWay

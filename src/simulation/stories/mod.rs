@@ -7,6 +7,7 @@ mod orders;
 mod own;
 mod races;
 mod recovery;
+mod replacing;
 mod rollouts;
 mod verdicts;
 

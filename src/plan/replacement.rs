@@ -1,0 +1,146 @@
+//! Whether a revision of the scheduler or controller manager works: it can be ready, renew its Lease
+//! and still replace no pod. So the checkpointer's own pod is deleted, and must be replaced.
+//!
+//! The lead passes to the static copy and back meanwhile, so the check is in the record.
+
+use std::time::Duration;
+
+use super::blame;
+use super::deadline::{Deadline, Poll, Timer};
+use super::health::PodHealth;
+use super::own_pod::OwnPod;
+use super::trial::Trials;
+use super::workload::Workload;
+use super::works::Works;
+use crate::model::{DecisionKind, Failure, ReplacementCheck, RevisionId};
+
+/// A Lease runs out in 15 s, and a standby finds that up to 9 s late.
+const LEASE_CHANGE: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub(super) struct Replacement {
+    /// While the API answers, and no Lease is seen to be renewed.
+    no_lease: Timer,
+    /// While this node's copy should be replacing the pod.
+    missing: Timer,
+}
+
+/// Marks a revision that has just been assigned.
+pub(super) fn require(workload: &mut Workload<'_>) {
+    let (record, node) = (&mut *workload.record, workload.node);
+    let is_new = |id| record.status.assigned.as_ref() != Some(id);
+    let Some(entry) = record.revisions.last_mut().filter(|it| !it.proven) else { return };
+    if !is_new(&entry.id) || !record.role.has_lease() || node.own_pod == OwnPod::Unmanaged {
+        return;
+    }
+    if node.is_own_pod_unwanted && !entry.needs_replacement_check {
+        let revision = entry.id.clone();
+        waive(workload, &revision, "the checkpointer's own pod is missing already");
+    } else {
+        entry.needs_replacement_check = true;
+    }
+}
+
+impl Replacement {
+    /// Says why, once the revision that runs has failed the check.
+    pub(super) fn check(
+        &mut self,
+        workload: &mut Workload<'_>,
+        trials: &Trials,
+        works: Works,
+    ) -> Option<String> {
+        let (node, clock) = (workload.node, workload.node.clock);
+        let subject = subject(workload);
+        let container = subject.as_ref().and_then(|(copy, _)| copy.main_container());
+        workload.record.replacement_check.take_if(|check| Some(&check.container) != container);
+        let has_list = workload.pod_list().is_some();
+        self.no_lease
+            .run_while(subject.is_some() && has_list && works == Works::Unknown, clock.now);
+        let has_the_job = works == Works::Here
+            || clock.has_passed(Deadline::Takeover, self.no_lease.since(), LEASE_CHANGE);
+        let is_due = has_the_job && !node.is_changing_hands;
+        let is_missing =
+            workload.record.replacement_check.is_some() && node.own_pod == OwnPod::Missing;
+        self.missing.run_while(is_due && is_missing, clock.now);
+
+        let ((copy, revision), container) = subject.zip(container)?;
+        workload.output.wants_evidence = true;
+        let has_served = trials.has_passed(copy) || workload.record.is_good(&revision);
+        if works == Works::Elsewhere {
+            // Another node's copy would do the replacing.
+            workload.record.replacement_check = None;
+        } else if node.own_pod == OwnPod::Unmanaged || node.observed.is_deletion_refused {
+            waive(workload, &revision, "the checkpointer cannot delete its own pod");
+        } else if let Some(check) = workload.record.replacement_check.clone() {
+            return has_served.then(|| self.await_pod(workload, &check, &revision))?;
+        } else if has_served && is_due && !node.has_trial {
+            begin(workload, container, &revision);
+        }
+        None
+    }
+
+    fn await_pod(
+        &self,
+        workload: &mut Workload<'_>,
+        check: &ReplacementCheck,
+        revision: &RevisionId,
+    ) -> Option<String> {
+        let node = workload.node;
+        node.clock.poll(Poll::Change);
+        match &node.own_pod {
+            OwnPod::Bound { pod, is_covered } if check.pod.as_ref() == Some(&pod.uid) => {
+                workload.output.deletion = is_covered.then(|| pod.clone());
+            }
+            OwnPod::Bound { .. } => end(workload, revision),
+            OwnPod::Unmanaged | OwnPod::Unknown | OwnPod::Missing => {}
+        }
+        let time = node.settings.handover_timeout.saturating_add(LEASE_CHANGE);
+        node.clock.has_passed(Deadline::Replacement, self.missing.since(), time).then(|| {
+            blame::fail(workload, revision, Failure::unconfirmed(blame::NO_REPLACEMENT));
+            blame::NO_REPLACEMENT.to_owned()
+        })
+    }
+
+    /// For a time in which nothing was seen.
+    pub(super) fn restart(&mut self) {
+        *self = Self::default();
+    }
+}
+
+/// The only copy that runs on this node, if its revision needs the check.
+fn subject<'a>(workload: &Workload<'a>) -> Option<(&'a PodHealth<'a>, RevisionId)> {
+    let (copies, record) = (workload.copies, &*workload.record);
+    let (copy, revision) = match record.state.active() {
+        Some(revision) => (copies.checkpoint(revision)?, revision),
+        None => copies.parent().and_then(|parent| Some((&parent.copy, parent.revision()?)))?,
+    };
+    let is_subject = record.revision(revision)?.needs_replacement_check && record.is_in_service();
+    (is_subject && copies.is_only(copy)).then(|| (copy, revision.clone()))
+}
+
+/// A pod that is missing already need not be deleted.
+fn begin(workload: &mut Workload<'_>, container: &str, revision: &RevisionId) {
+    let (node, own_pod) = (workload.node, &workload.node.own_pod);
+    if let OwnPod::Bound { is_covered: true, .. } | OwnPod::Missing = own_pod {
+        node.clock.poll(Poll::Change);
+        workload.record.replacement_check =
+            Some(ReplacementCheck { container: container.to_owned(), pod: own_pod.uid().cloned() });
+        let why = format!(
+            "revision {revision} has yet to replace a pod, so the checkpointer's own must be replaced"
+        );
+        workload.note(DecisionKind::Checking, why);
+    }
+}
+
+fn waive(workload: &mut Workload<'_>, revision: &RevisionId, why: &str) {
+    let why = format!("revision {revision} is not checked for whether it replaces pods: {why}");
+    workload.note(DecisionKind::Warning, why);
+    end(workload, revision);
+}
+
+fn end(workload: &mut Workload<'_>, revision: &RevisionId) {
+    workload.record.replacement_check = None;
+    if let Some(entry) = workload.record.revision_mut(revision) {
+        entry.needs_replacement_check = false;
+    }
+}

@@ -1,0 +1,103 @@
+//! A scheduler or controller manager is proven by replacing the checkpointer's own pod.
+
+use super::{master_with, one_of_several_masters, only_master};
+use crate::model::DecisionKind::{Checking, Failed, Proven, VerdictWithdrawn, Warning};
+use crate::simulation::clock::MINUTE;
+use crate::simulation::schedule::Fault::{self, MoveLease, Rollout, Undo};
+use crate::simulation::workloads::App::{Checkpointer, Scheduler};
+use crate::simulation::workloads::Behaviour::{Good, Idles};
+use crate::simulation::workloads::Options;
+use crate::simulation::world::World;
+
+impl World {
+    fn own_pod(&self) -> Option<String> {
+        self.node.cluster.pod(Checkpointer).map(|pod| pod.uid.clone())
+    }
+
+    fn falls_back_and_is_undone(&mut self, good: &crate::model::RevisionId) {
+        self.run_until(10 * MINUTE, "its failure", |world| world.count(Scheduler, Failed) == 1);
+        self.until_checkpoint_serves(Scheduler, good);
+        self.inject(Undo(Scheduler));
+        self.until_rest();
+        assert_eq!(self.assigned(Scheduler), *good);
+    }
+}
+
+#[test]
+fn a_good_revision_costs_one_replacement() {
+    let mut world = only_master();
+    let before = world.own_pod();
+    world.inject(Rollout(Scheduler, Good));
+    world.until_rest();
+    assert_eq!(world.verdicts(Scheduler), ["proven", "proven"]);
+    assert_ne!(world.own_pod(), before);
+    world.inject(Fault::PowerCut);
+    world.until_rest();
+    assert_eq!(world.count(Scheduler, Checking), 1);
+}
+
+#[test]
+fn one_that_replaces_no_pod_is_fallen_back_from_so_that_the_undo_works() {
+    for on_pod_network in [false, true] {
+        let options = Options { on_pod_network, ..Options::default() };
+        let mut world = master_with(Scheduler, options, false);
+        let good = world.assigned(Scheduler);
+        world.inject(Rollout(Scheduler, Idles));
+        world.falls_back_and_is_undone(&good);
+        assert_eq!(world.count(Scheduler, Proven), 0);
+    }
+}
+
+#[test]
+fn its_retry_withdraws_no_verdict_and_ends_in_a_fall_back() {
+    let mut world = only_master();
+    world.inject(Rollout(Scheduler, Idles));
+    world.run_for(20 * MINUTE);
+    assert_eq!((world.state(Scheduler), world.count(Scheduler, Checking)), ("fellBack", 2));
+    assert_eq!(world.count(Scheduler, VerdictWithdrawn), 0);
+    assert!(world.own_pod().is_some());
+}
+
+#[test]
+fn after_a_shutdown_its_checkpoint_is_judged_by_the_pod_that_is_missing() {
+    let mut world = only_master();
+    let good = world.assigned(Scheduler);
+    world.inject(Rollout(Scheduler, Idles));
+    world.run_until(MINUTE, "its save", |world| world.assigned(Scheduler) != good);
+    world.inject(Fault::Shutdown);
+    world.falls_back_and_is_undone(&good);
+}
+
+#[test]
+fn a_standby_has_not_failed_and_is_checked_when_it_gets_the_lease() {
+    let mut world = one_of_several_masters();
+    let (good, own_pod) = (world.assigned(Scheduler), world.own_pod());
+    world.inject(MoveLease);
+    world.inject(Rollout(Scheduler, Idles));
+    world.until_rest();
+    world.stays_as_it_is(30);
+    assert_eq!((world.verdicts(Scheduler), world.own_pod()), (vec!["proven", "proven"], own_pod));
+    world.inject(MoveLease);
+    world.falls_back_and_is_undone(&good);
+}
+
+#[test]
+fn a_deletion_that_is_refused_leaves_the_probes_to_judge_with_a_warning() {
+    let mut world = only_master();
+    world.node.refuses_deletion = true;
+    world.inject(Rollout(Scheduler, Good));
+    world.until_rest();
+    assert_eq!(world.verdicts(Scheduler), ["proven", "proven"]);
+    assert_eq!(world.count(Scheduler, Warning), 1);
+}
+
+#[test]
+fn a_pod_that_was_missing_long_before_the_rollout_is_no_evidence() {
+    let mut world = only_master();
+    world.inject(Fault::DeleteWorkload(Checkpointer));
+    world.run_for(2 * MINUTE);
+    world.inject(Rollout(Scheduler, Good));
+    world.run_for(10 * MINUTE);
+    assert_eq!(world.verdicts(Scheduler), ["proven", "proven"]);
+    assert_eq!(world.count(Scheduler, Warning), 1);
+}
