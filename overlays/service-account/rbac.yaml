@@ -5,9 +5,10 @@ metadata:
   name: pod-checkpointer
   namespace: kube-system
 rules:
+  # It deletes only its own pod, to see that a new scheduler or controller manager replaces it.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch]
+    verbs: [list, watch, delete]
   # One object at a time, so resourceNames can narrow this to those that the parents use.
   - apiGroups: [""]
     resources: [secrets, configmaps]

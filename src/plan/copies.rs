@@ -11,7 +11,7 @@ use crate::model::{
     RevisionId, Role, RuntimePod, ServedBy, Shape, WorkloadId,
 };
 
-/// The kubelet's `MaxCrashLoopBackOff`.
+/// `MaxCrashLoopBackOff` in Kubernetes' `pkg/kubelet/kubelet.go`.
 const LONGEST_BACK_OFF: Duration = Duration::from_mins(5);
 
 #[derive(Default)]

@@ -9,7 +9,8 @@ use crate::model::{
     ApiPod, Now, Parent, ParentName, ParentPhase, Record, RevisionId, Run, RuntimePod, WorkloadId,
 };
 
-/// The kubelet refreshes a mounted Secret within about 90 s.
+/// The kubelet refreshes a mounted Secret at each sync of its pod: its `syncFrequency` of a minute,
+/// and up to half as much again of jitter.
 const VOLUME_REFRESH: Duration = Duration::from_mins(2);
 
 /// By pod UID.

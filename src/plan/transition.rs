@@ -18,7 +18,7 @@ use super::watch::News;
 use super::workload::Workload;
 use crate::model::{ContainerKind, ContainerState, Reach, RevisionId};
 
-/// The kubelet's first back-off is 10 s, and a start takes a few more.
+/// `initialCrashLoopBackOff` in `pkg/kubelet/kubelet.go` is 10 s, and a start takes a few more.
 const ORDINARY_START: Duration = Duration::from_secs(15);
 /// An API that answers and has not listed the pods by now is of no more use than one that is away.
 const LIST_PATIENCE: Duration = Duration::from_secs(2);

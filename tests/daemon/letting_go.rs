@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::fake_api::Fault;
 use crate::life::installed;
 use crate::node::{Daemon, Node};
-use crate::rescue::{BOTH, fails, running, standing_in, succeeds};
+use crate::rescue::{BOTH, fails, run, running, standing_in, succeeds};
 use crate::{for_each, objects};
 
 const SCHEDULER: &str = "kube-scheduler";
@@ -78,6 +78,18 @@ fn with_no_api_only_force_forgets_an_essential_checkpoint() {
     fails(&node, "forget kube-scheduler --kubeconfig=kubeconfig --yes --timeout=3s", "--force");
     succeeds(&node, "forget kube-scheduler --force");
     node.hold("it stays erased", || !node.workload(SCHEDULER).exists());
+}
+
+#[test]
+fn a_component_that_is_forgotten_by_force_is_missed_until_it_is_forgotten_too() {
+    let (node, _daemon) = scheduler_standing_in();
+    let is_missed = || run(&node, "status").1.contains("ComponentMissing");
+    assert!(!is_missed());
+    succeeds(&node, "forget kube-scheduler --force");
+    assert!(is_missed());
+    fails(&node, "forget kube-scheduler", "nothing was erased");
+    succeeds(&node, "forget kube-scheduler --yes");
+    assert!(!is_missed());
 }
 
 #[test]

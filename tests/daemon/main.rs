@@ -5,6 +5,7 @@ mod bad_apiserver;
 mod bad_runtime;
 mod bootkube;
 mod busy;
+mod credential;
 mod fake_api;
 mod fake_runtime;
 mod formats;

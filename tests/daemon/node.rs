@@ -27,7 +27,7 @@ pub(crate) struct Node {
     pub(crate) runtime: Runtime,
     pub(crate) runtime_server: Option<Server>,
     authority: Authority,
-    address: SocketAddr,
+    pub(crate) address: SocketAddr,
     api_server: Server,
     root: TempDir,
 }
@@ -95,7 +95,11 @@ impl Node {
 
     /// The API refuses the old one from now on.
     pub(crate) fn rotate_certificate(&self) {
-        let (certificate, file) = self.authority.client();
+        self.issue_certificate(crate::pki::FAR_YEAR);
+    }
+
+    pub(crate) fn issue_certificate(&self, last_year: i32) {
+        let (certificate, file) = self.authority.client(last_year);
         fs::write(self.path("client.new"), file).unwrap();
         fs::rename(self.path("client.new"), self.path("client.pem")).unwrap();
         self.api.cluster().client = Some(certificate);
