@@ -54,7 +54,8 @@ pub(crate) struct ProbeTarget {
 pub(crate) enum ProbeResult {
     Passes,
     Fails,
-    /// An apiserver passes its own probe, and keeps refusing the daemon's credential.
+    /// An apiserver passes its own probe, and keeps refusing the daemon's credential or offering a
+    /// certificate that is not trusted.
     RejectsCredential,
 }
 

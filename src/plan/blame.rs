@@ -7,7 +7,8 @@ use super::health::PodHealth;
 use super::workload::Workload;
 use crate::model::{DecisionKind, Failure, RevisionId, RevisionRecord, Shape};
 
-const REJECTION: &str = "it rejects the checkpointer's credential";
+const REJECTION: &str =
+    "it rejects the checkpointer's credential, or its own certificate is not trusted";
 pub(super) const NO_REPLACEMENT: &str =
     "it is ready, but the checkpointer's own pod was not replaced";
 

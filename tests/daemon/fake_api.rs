@@ -191,7 +191,11 @@ impl Api {
                 }
                 (_, Call::Write) => Some(whole(201, body.to_string())),
                 _ if query.resource == "kube-scheduler" => Some(cluster.lease()),
-                _ if matches!(query.resource.as_str(), "readyz" | "daemonsets" | "deployments") => {
+                _ if matches!(
+                    query.resource.as_str(),
+                    "readyz" | "api" | "daemonsets" | "deployments"
+                ) =>
+                {
                     Some(whole(200, json!({"items": []}).to_string()))
                 }
                 _ => Some(refusal(404)),

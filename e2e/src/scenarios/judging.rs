@@ -15,12 +15,17 @@ use crate::wait;
 /// Three handover timeouts and more, and long enough for an apiserver to give up on etcd twice.
 const LONG: Duration = Duration::from_secs(70);
 
+const EACH_MASTER_IN_TURN: Duration = Duration::from_mins(10);
 const NO_DAEMON_SETS: &str = "--controllers=*,-daemonset";
 
 pub(super) fn scenarios() -> Vec<Scenario> {
     let scenario = |name, run| Scenario::new(name, Start::SelfHosted, run);
     vec![
         scenario("judging_wrong_client_ca", wrong_client_ca).tidy(),
+        scenario("judging_kubelet_locked_out", kubelet_locked_out).tidy().soak(),
+        scenario("judging_wrong_serving_certificate", wrong_serving_certificate)
+            .three_masters()
+            .soak(),
         scenario("judging_idle_controller_manager", idle_controller_manager).tidy(),
         scenario("judging_idle_scheduler", idle_scheduler).soak(),
         scenario("judging_idle_standby", idle_standby).three_masters().soak(),
@@ -35,17 +40,41 @@ pub(super) fn scenarios() -> Vec<Scenario> {
 
 /// The apiserver is ready, and answers every client's certificate with a 401.
 fn wrong_client_ca(cluster: &Cluster) -> Result<()> {
-    let good = last_known_good(cluster, APISERVER)?;
-    cluster.roll_out_flag(APISERVER, "--client-ca-file=/etc/kubernetes/pki/etcd/ca.crt")?;
-    changes::wait_for_fallback(cluster, APISERVER, &good)?;
+    bad_flag(cluster, APISERVER, "--client-ca-file=/etc/kubernetes/pki/etcd/ca.crt")
+}
+
+/// An administrator is served, but no kubelet would ever hear of an undo.
+fn kubelet_locked_out(cluster: &Cluster) -> Result<()> {
+    bad_flag(cluster, APISERVER, "--authorization-mode=RBAC")
+}
+
+/// The pod's probe verifies nothing, and the other masters keep answering the daemon.
+fn wrong_serving_certificate(cluster: &Cluster) -> Result<()> {
+    cluster.roll_out(APISERVER, |container| {
+        set_flag(container, "--tls-cert-file=/etc/kubernetes/pki/etcd/server.crt");
+        set_flag(container, "--tls-private-key-file=/etc/kubernetes/pki/etcd/server.key");
+    })?;
+    wait_until_a_master_falls_back(cluster, APISERVER)?;
     cluster.undo(APISERVER)?;
     cluster.wait_until_at_rest()
 }
 
+fn bad_flag(cluster: &Cluster, name: &str, flag: &str) -> Result<()> {
+    let good = last_known_good(cluster, name)?;
+    cluster.roll_out_flag(name, flag)?;
+    falls_back_and_is_undone(cluster, name, &good)
+}
+
+fn wait_until_a_master_falls_back(cluster: &Cluster, name: &str) -> Result<()> {
+    wait::within(EACH_MASTER_IN_TURN, "a master falls back", || {
+        let has_fallen = |node: &Node| node.workload(name).is_ok_and(|w| w.state == "fellBack");
+        ensure!(cluster.nodes().iter().any(has_fallen), "none has");
+        Ok(())
+    })
+}
+
 fn idle_controller_manager(cluster: &Cluster) -> Result<()> {
-    let good = last_known_good(cluster, CONTROLLER_MANAGER)?;
-    cluster.roll_out_flag(CONTROLLER_MANAGER, NO_DAEMON_SETS)?;
-    falls_back_and_is_undone(cluster, CONTROLLER_MANAGER, &good)
+    bad_flag(cluster, CONTROLLER_MANAGER, NO_DAEMON_SETS)
 }
 
 /// It takes only pods that name another scheduler. With no port, nothing else keeps it off the Lease.
@@ -87,16 +116,11 @@ fn idle_standby(cluster: &Cluster) -> Result<()> {
     let assigned = || -> Result<Vec<_>> {
         cluster.nodes().iter().map(|node| Ok(node.workload(CONTROLLER_MANAGER)?.assigned)).collect()
     };
-    let (good, patience) = (assigned()?, Duration::from_mins(10));
+    let good = assigned()?;
     cluster.roll_out_flag(CONTROLLER_MANAGER, NO_DAEMON_SETS)?;
-    wait::within(patience, "a master falls back", || {
-        let has_fallen =
-            |node: &Node| node.workload(CONTROLLER_MANAGER).is_ok_and(|w| w.state == "fellBack");
-        ensure!(cluster.nodes().iter().any(has_fallen), "none has");
-        Ok(())
-    })?;
+    wait_until_a_master_falls_back(cluster, CONTROLLER_MANAGER)?;
     cluster.undo(CONTROLLER_MANAGER)?;
-    wait::within(patience, "the undo reaches every master", || {
+    wait::within(EACH_MASTER_IN_TURN, "the undo reaches every master", || {
         ensure!(assigned()? == good, "it has not");
         Ok(())
     })?;

@@ -34,6 +34,8 @@ pub(crate) struct Connection {
     pub(crate) authorities: BTreeSet<Digest>,
     /// When its certificate or token does.
     pub(super) expires: Option<Timestamp>,
+    /// So its rights are known, and no proxy ends its TLS on the way to an apiserver.
+    pub(super) is_kubelet_certificate: bool,
 }
 
 /// A kubeconfig as it is on disk now.
@@ -69,7 +71,16 @@ impl Credentials {
         let config = self.config().await.with_context(context)?;
         let authorities = config.root_cert.iter().flatten().map(|der| Digest::of(der)).collect();
         let client = client(config.clone()).with_context(context)?;
-        Ok(Connection { client, expires: expires(&config.auth_info), config, authorities })
+        let user = &config.auth_info;
+        let is_kubelet_certificate = KUBELET_FILES.iter().any(|file| self.path == Path::new(file))
+            && (user.client_certificate.is_some() || user.client_certificate_data.is_some());
+        Ok(Connection {
+            client,
+            expires: expires(user),
+            config,
+            authorities,
+            is_kubelet_certificate,
+        })
     }
 
     pub(super) async fn config(&self) -> Result<Config> {

@@ -60,6 +60,11 @@ impl Failure {
         Self { code: None, why: why.into() }
     }
 
+    /// The server's certificate was refused. These are rustls' words.
+    pub(super) fn is_untrusted(&self) -> bool {
+        self.why.starts_with("invalid peer certificate")
+    }
+
     /// The same request would get the same answer.
     pub(crate) fn is_refusal(&self) -> bool {
         self.code.is_some_and(|code| (400..500).contains(&code) && !matches!(code, 408 | 429))
