@@ -115,7 +115,8 @@ impl Host for Machine {
         self.address = observe::address::current(query.address);
         let running = self.runtime.pods(|uid| query.pods.contains(uid)).await;
         let running = running.map_err(|error| format!("{error:#}"));
-        if running.is_ok() && running != self.running {
+        if let Some(pods) = running.as_ref().ok().filter(|_| running != self.running) {
+            self.api.set_local_pods(pods);
             // A container that comes or goes may be the API's.
             self.api.look_now();
         }

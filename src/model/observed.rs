@@ -148,6 +148,8 @@ pub(crate) struct ApiPod {
     /// It has the annotation, in a namespace that counts.
     pub(crate) opts_in: bool,
     pub(crate) terminating: bool,
+    /// No controller would replace it.
+    pub(crate) is_orphan: bool,
     /// Failed or Succeeded: the kubelet will never start it again.
     pub(crate) terminal: bool,
     pub(crate) role: Role,

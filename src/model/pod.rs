@@ -52,6 +52,11 @@ pub(crate) fn is_mirror(pod: &Value) -> bool {
     annotation(pod, keys::MIRROR).is_some()
 }
 
+/// Its reference to the owner that would replace it.
+pub(crate) fn controller(pod: &Value) -> Option<&Value> {
+    items(&pod["metadata"]["ownerReferences"]).find(|owner| owner["controller"] == true)
+}
+
 pub(crate) fn opts_in(pod: &Value) -> bool {
     keys::OPT_IN.iter().filter_map(|key| annotation(pod, key)).any(is_true)
 }

@@ -39,8 +39,7 @@ impl WorkloadId {
     }
 
     pub(crate) fn of(pod: &Value) -> anyhow::Result<Self> {
-        let owner = pod::items(&pod["metadata"]["ownerReferences"])
-            .find(|owner| owner["controller"] == true)
+        let owner = pod::controller(pod)
             .and_then(|owner| owner["kind"].as_str().zip(owner["name"].as_str()))
             .or_else(|| former_owner(pod));
         // A node may not read ReplicaSets, but a Deployment names them after the template's hash.

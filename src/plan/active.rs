@@ -189,7 +189,8 @@ fn serves(
         return None;
     }
     let has_recovered = recovery.suspect == Suspect::Dependency;
-    for (at_fault, why) in recovery.note_serving(revision) {
+    let has_lasted = copy.has_run_for(workload.node.settings.trial_period, workload.node.clock);
+    for (at_fault, why) in recovery.note_serving(revision, has_lasted) {
         let mut newer = workload.record.revisions.iter().rev().take_while(|it| it.id != *revision);
         if newer.any(|entry| entry.id == at_fault) {
             blame::fail(workload, &at_fault, Failure::unconfirmed(&why));

@@ -101,11 +101,18 @@ impl Recovery {
         }
     }
 
-    /// Returns the revisions that kept failing where this one did not, each with how.
-    pub(super) fn note_serving(&mut self, revision: &RevisionId) -> Vec<(RevisionId, String)> {
+    /// Returns the revisions that kept failing where this one did not, each with how. Its own faults
+    /// count until it `has_lasted`, since it may be ready between crashes.
+    pub(super) fn note_serving(
+        &mut self,
+        revision: &RevisionId,
+        has_lasted: bool,
+    ) -> Vec<(RevisionId, String)> {
         let served = Self { served: Some(revision.clone()), ..Self::default() };
         let Self { faults, .. } = std::mem::replace(self, served);
         let has_failed_too = faults.contains_key(revision);
+        let own = faults.get(revision).filter(|_| !has_lasted);
+        self.faults.extend(own.map(|own| (revision.clone(), own.clone())));
         let at_fault =
             faults.into_iter().filter(|(_, (times, _))| *times >= REPEATEDLY && !has_failed_too);
         at_fault.map(|(id, (_, why))| (id, why)).collect()
@@ -138,6 +145,8 @@ impl Recovery {
             // One failed read makes a revision look damaged, so that alone must not cost it its place.
             .chain(record.ways_back().next().cloned())
             .chain(whole().rfind(|entry| entry.is_good()).map(id))
+            // What a standby has proven may yet replace no pod.
+            .chain(whole().rfind(|it| it.is_good() && !it.needs_replacement_check).map(id))
             .chain(oldest.map(id))
             .chain(workload.manifests().map(|manifest| manifest.revision.clone()))
             .chain(runs.filter_map(|run| run.started_with.clone()))

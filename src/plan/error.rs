@@ -2,8 +2,8 @@
 
 use super::choice::Suspect;
 use super::memory::Memory;
-use super::registration;
 use super::workload::Workload;
+use super::{blame, registration};
 use crate::model::{HoldUp, ParentPhase, Pause, Problem, Reason, RevisionId, State};
 
 pub(super) fn of(
@@ -99,9 +99,14 @@ fn order(workload: &Workload<'_>) -> Option<Problem> {
 fn lasting_error(workload: &Workload<'_>, memory: &Memory) -> Option<Problem> {
     let assigned = workload.record.assigned()?;
     if let Some(failure) = &assigned.failure {
+        let other_cause = if blame::replaces_no_pod(assigned) {
+            " If something else kept that pod away, mend that, and delete this workload's pod."
+        } else {
+            ""
+        };
         return Some(Reason::RevisionFailed.because(format!(
             "Revision {} failed its trial: {}. Undo the change, with `kubectl rollout undo` \
-                 or by restoring its Secret or ConfigMap.",
+                 or by restoring its Secret or ConfigMap.{other_cause}",
             assigned.id, failure.why
         )));
     }
@@ -121,7 +126,7 @@ fn absent_parent(workload: &Workload<'_>, memory: &Memory) -> Option<Problem> {
         return None;
     }
     let is_held_up = workload.record.status.held_up;
-    if workload.record.own {
+    if workload.record.own && !workload.node.replacements.has_suspect {
         return (workload.node.has_essential && is_held_up).then(|| {
                 Reason::UninstallBlocked.because(
                     "The checkpointer's workload is gone, but the control plane depends on it. \

@@ -48,7 +48,7 @@ use self::copies::Copies;
 pub(crate) use self::deadline::{Clock, Deadlines, Poll, Timer};
 pub(crate) use self::health::{Health, History};
 use self::memory::Memory;
-use self::own_pod::OwnPod;
+use self::own_pod::Replacements;
 use self::rivals::Rivals;
 pub(crate) use self::settings::{Identity, Settings};
 pub(crate) use self::slots::pod_slots;
@@ -68,7 +68,7 @@ pub(crate) struct Planner {
     api_answers: Timer,
     etcd_last_down: Option<Instant>,
     wall_clock: WallClock,
-    /// As of the last plan. A new leader would begin it again.
+    /// As of the last plan.
     has_trial: bool,
 }
 
@@ -149,10 +149,7 @@ impl Planner {
                 || observed.disk.foreign.iter().any(|m| m.has_role(Role::APISERVER, runtime)),
             parent_uids: records.values().flat_map(|r| r.parents.keys().cloned()).collect(),
             rivals: Rivals::of(records, observed.disk),
-            own_pod: OwnPod::of(records, observed),
-            is_own_pod_unwanted: own_pod::seems_unwanted(records),
-            is_changing_hands: others().any(own_pod::is_changing_hands),
-            has_trial: self.has_trial,
+            replacements: Replacements::of(records, observed, self.has_trial),
         };
         let mut plan = Plan::default();
         let mut free_slots = observed.disk.kubelet.pod_slots.unwrap_or(usize::MAX);

@@ -1,7 +1,25 @@
 //! The checkpointer's pod in the API, whose replacement shows that pods can be replaced.
 
 use super::{blame, registration};
-use crate::model::{Kind, Observed, ParentPhase, PodRef, Record, Records, ServedBy, State};
+use crate::model::{
+    Component, Kind, Observed, ParentPhase, PodRef, Record, Records, Role, ServedBy, State,
+};
+
+/// What every workload's check for a replacement depends on.
+#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
+pub(super) struct Replacements {
+    pub(super) own_pod: OwnPod,
+    /// It has been missing for the handover timeout.
+    pub(super) is_held_up: bool,
+    /// Some revision's check is under way or has failed, which may be why it is missing.
+    pub(super) has_suspect: bool,
+    /// The controller manager's check is under way. A pod that it does not make cannot be scheduled.
+    pub(super) awaits_controller_manager: bool,
+    /// An essential pod is. A replacement may then be late, and a new leader could lose a race for a port.
+    pub(super) is_changing_hands: bool,
+    /// Of an essential workload or the checkpointer. A new leader would begin it again.
+    pub(super) has_trial: bool,
+}
 
 #[derive(Clone, PartialEq, Eq)]
 pub(super) enum OwnPod {
@@ -18,7 +36,7 @@ pub(super) enum OwnPod {
 }
 
 impl OwnPod {
-    pub(super) fn of(records: &Records, observed: Observed<'_>) -> Self {
+    fn of(records: &Records, observed: Observed<'_>) -> Self {
         let own = records.iter().find(|(id, record)| {
             record.own && id.kind == Kind::DaemonSet && record.is_in_service()
         });
@@ -32,6 +50,9 @@ impl OwnPod {
             return Self::Unknown;
         }
         let Some(pod) = pods.find(|pod| !pod.terminal) else { return Self::Missing };
+        if pod.is_orphan {
+            return Self::Unmanaged;
+        }
         let mut runtime = observed.runtime.unwrap_or_default().iter();
         let active = record.state.active();
         Self::Bound {
@@ -52,15 +73,26 @@ impl OwnPod {
     }
 }
 
-/// It has been missing for long, and no revision is to blame. Its DaemonSet may be gone.
-pub(super) fn seems_unwanted(records: &Records) -> bool {
-    records.values().any(|record| record.own && record.is_deleted() && record.status.held_up)
-        && !records.values().flat_map(|record| &record.revisions).any(blame::replaces_no_pod)
+impl Replacements {
+    pub(super) fn of(records: &Records, observed: Observed<'_>, has_trial: bool) -> Self {
+        let has_failed = |record: &Record| record.revisions.iter().any(blame::replaces_no_pod);
+        let any = |holds: &dyn Fn(&Record) -> bool| records.values().any(holds);
+        Self {
+            own_pod: OwnPod::of(records, observed),
+            is_held_up: any(&|it| it.own && it.is_deleted() && it.status.held_up),
+            has_suspect: any(&|it| it.replacement_check.is_some() || has_failed(it)),
+            awaits_controller_manager: any(&|it| {
+                it.role == Role::ControlPlane(Component::ControllerManager)
+                    && it.replacement_check.is_some()
+                    && !has_failed(it)
+            }),
+            is_changing_hands: any(&|it| !it.own && is_changing_hands(it)),
+            has_trial,
+        }
+    }
 }
 
-/// While an essential pod changes hands, a replacement may be late, and a new leader would lose a
-/// race for a port.
-pub(super) fn is_changing_hands(record: &Record) -> bool {
+fn is_changing_hands(record: &Record) -> bool {
     let has_parent = record.parents.values().any(|parent| parent.phase == ParentPhase::Live);
     let is_settled = match record.state {
         State::Standby if has_parent && record.status.served_by == ServedBy::Parent => true,

@@ -12,7 +12,7 @@ use super::own_pod::OwnPod;
 use super::trial::Trials;
 use super::workload::Workload;
 use super::works::Works;
-use crate::model::{DecisionKind, Failure, ReplacementCheck, RevisionId};
+use crate::model::{Component, DecisionKind, Failure, ReplacementCheck, RevisionId, Role};
 
 /// A Lease runs out in 15 s, and a standby finds that up to 9 s late.
 const LEASE_CHANGE: Duration = Duration::from_secs(30);
@@ -30,10 +30,15 @@ pub(super) fn require(workload: &mut Workload<'_>) {
     let (record, node) = (&mut *workload.record, workload.node);
     let is_new = |id| record.status.assigned.as_ref() != Some(id);
     let Some(entry) = record.revisions.last_mut().filter(|it| !it.proven) else { return };
-    if !is_new(&entry.id) || !record.role.has_lease() || node.own_pod == OwnPod::Unmanaged {
+    if !is_new(&entry.id)
+        || !record.role.has_lease()
+        || node.replacements.own_pod == OwnPod::Unmanaged
+    {
         return;
     }
-    if node.is_own_pod_unwanted && !entry.needs_replacement_check {
+    // Its DaemonSet may be gone.
+    let is_unwanted = node.replacements.is_held_up && !node.replacements.has_suspect;
+    if is_unwanted && !entry.needs_replacement_check {
         let revision = entry.id.clone();
         waive(workload, &revision, "the checkpointer's own pod is missing already");
     } else {
@@ -58,10 +63,12 @@ impl Replacement {
             .run_while(subject.is_some() && has_list && works == Works::Unknown, clock.now);
         let has_the_job = works == Works::Here
             || clock.has_passed(Deadline::Takeover, self.no_lease.since(), LEASE_CHANGE);
-        let is_due = has_the_job && !node.is_changing_hands;
-        let is_missing =
-            workload.record.replacement_check.is_some() && node.own_pod == OwnPod::Missing;
-        self.missing.run_while(is_due && is_missing, clock.now);
+        let is_due = has_the_job && !node.replacements.is_changing_hands;
+        let is_missing = workload.record.replacement_check.is_some()
+            && node.replacements.own_pod == OwnPod::Missing;
+        let is_second = node.replacements.awaits_controller_manager
+            && workload.record.role == Role::ControlPlane(Component::Scheduler);
+        self.missing.run_while(is_due && is_missing && !is_second, clock.now);
 
         let ((copy, revision), container) = subject.zip(container)?;
         workload.output.wants_evidence = true;
@@ -69,11 +76,13 @@ impl Replacement {
         if works == Works::Elsewhere {
             // Another node's copy would do the replacing.
             workload.record.replacement_check = None;
-        } else if node.own_pod == OwnPod::Unmanaged || node.observed.is_deletion_refused {
+        } else if node.replacements.own_pod == OwnPod::Unmanaged
+            || node.observed.is_deletion_refused
+        {
             waive(workload, &revision, "the checkpointer cannot delete its own pod");
         } else if let Some(check) = workload.record.replacement_check.clone() {
             return has_served.then(|| self.await_pod(workload, &check, &revision))?;
-        } else if has_served && is_due && !node.has_trial {
+        } else if has_served && is_due && !node.replacements.has_trial {
             begin(workload, container, &revision);
         }
         None
@@ -87,7 +96,7 @@ impl Replacement {
     ) -> Option<String> {
         let node = workload.node;
         node.clock.poll(Poll::Change);
-        match &node.own_pod {
+        match &node.replacements.own_pod {
             OwnPod::Bound { pod, is_covered } if check.pod.as_ref() == Some(&pod.uid) => {
                 workload.output.deletion = is_covered.then(|| pod.clone());
             }
@@ -120,7 +129,7 @@ fn subject<'a>(workload: &Workload<'a>) -> Option<(&'a PodHealth<'a>, RevisionId
 
 /// A pod that is missing already need not be deleted.
 fn begin(workload: &mut Workload<'_>, container: &str, revision: &RevisionId) {
-    let (node, own_pod) = (workload.node, &workload.node.own_pod);
+    let (node, own_pod) = (workload.node, &workload.node.replacements.own_pod);
     if let OwnPod::Bound { is_covered: true, .. } | OwnPod::Missing = own_pod {
         node.clock.poll(Poll::Change);
         workload.record.replacement_check =

@@ -59,6 +59,10 @@ impl Trials {
         if !self.is_on_trial(workload, parent) {
             return;
         }
+        // Standing by in its retry does not clear a revision that has replaced no pod.
+        let entry = parent.revision().and_then(|revision| workload.record.revision(revision));
+        let must_replace = parent.known.retried && entry.is_some_and(blame::replaces_no_pod);
+        let works = if must_replace { Works::Unknown } else { works };
         self.try_pod(workload, &parent.copy, parent.started_with(), serves, works);
         if let Some(revision) = parent.revision().filter(|_| !self.is_on_trial(workload, parent)) {
             blame::withdraw_for_serving(workload, revision);
@@ -91,10 +95,8 @@ impl Trials {
         }
         trial.has_passed = true;
         // A standby can replace no pod. It is checked when it gets the Lease.
-        let has_worked = |entry: &RevisionRecord| {
-            !entry.needs_replacement_check
-                || (works == Works::Elsewhere && !blame::replaces_no_pod(entry))
-        };
+        let has_worked =
+            |entry: &RevisionRecord| !entry.needs_replacement_check || works == Works::Elsewhere;
         let entry = revision.and_then(|revision| workload.record.revision_mut(revision));
         if let Some(entry) = entry.filter(|entry| !entry.is_good() && has_worked(entry)) {
             (entry.proven, entry.failure) = (true, None);

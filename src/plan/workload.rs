@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::copies::{Copies, ParentCopy};
 use super::deadline::{Clock, Deadline};
-use super::own_pod::OwnPod;
+use super::own_pod::Replacements;
 use super::rivals::Rivals;
 use super::settings::Settings;
 use super::wall_clock::WallClock;
@@ -30,11 +30,7 @@ pub(super) struct Node<'a> {
     pub(super) has_apiserver: bool,
     pub(super) parent_uids: BTreeSet<String>,
     pub(super) rivals: Rivals,
-    pub(super) own_pod: OwnPod,
-    pub(super) is_own_pod_unwanted: bool,
-    /// These two are of the essential workloads, as of the last plan. The checkpointer's trial counts too.
-    pub(super) is_changing_hands: bool,
-    pub(super) has_trial: bool,
+    pub(super) replacements: Replacements,
 }
 
 pub(super) struct Workload<'a> {

@@ -22,8 +22,8 @@ pub(super) struct Node {
     pub(super) lost_images: BTreeSet<String>,
     /// How much longer an apiserver takes to start.
     pub(super) slowness: Time,
-    /// It worked once, and now exits at every start.
-    pub(super) spoilt: Option<Template>,
+    /// It worked once, and now exits this long after every start.
+    pub(super) spoilt: Option<(Template, Time)>,
     pub(super) kubelet: Option<Kubelet>,
     pub(super) outages: Outages,
 }

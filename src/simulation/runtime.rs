@@ -44,7 +44,7 @@ pub(super) struct Surroundings {
     pub(super) slowness: Time,
     /// Of the apiserver's. With an older key it cannot read what is in etcd.
     pub(super) oldest_key: u32,
-    pub(super) spoilt: Option<Template>,
+    pub(super) spoilt: Option<(Template, Time)>,
 }
 
 impl Runtime {
@@ -190,7 +190,10 @@ impl Process {
         {
             return Some(1);
         }
-        if around.spoilt == Some(template) {
+        if around
+            .spoilt
+            .is_some_and(|(it, after)| it == template && clock.has_reached(self.started + after))
+        {
             return Some(2);
         }
         if !self.has_bound && template.app == App::Apiserver {

@@ -4,6 +4,7 @@
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use serde_json::Value;
 use tokio::time::sleep;
 
 use super::backoff::Backoff;
@@ -41,7 +42,9 @@ pub(super) async fn follow(revision: &Draft, link: &Link, latest: &Latest) {
         {
             if let Some(after) = renewals.note(sent, &lease) {
                 let seconds = lease.lease_duration_seconds.unwrap_or_default().unsigned_abs();
-                let evidence = Evidence { after, done_by: holder(revision, &lease) };
+                let spec = &revision.snapshot.pod["spec"];
+                let done_by = holder(spec, link.local_pods.borrow().as_deref(), &lease);
+                let evidence = Evidence { after, done_by };
                 latest.set(Some((evidence, Duration::from_secs(seconds.into()))));
             }
             backoff = Backoff::default();
@@ -51,12 +54,17 @@ pub(super) async fn follow(revision: &Draft, link: &Link, latest: &Latest) {
     }
 }
 
-/// A holder is named `<hostname>_<UUID>`. Only on the host's network is a pod's hostname ours.
-fn holder(revision: &Draft, lease: &LeaseSpec) -> DoneBy {
+/// A holder is named `<hostname>_<UUID>`. A pod's hostname is ours on the host's network, and
+/// otherwise the start of its name, unless its spec gives one.
+fn holder(spec: &Value, local_pods: Option<&[String]>, lease: &LeaseSpec) -> DoneBy {
     let host = lease.holder_identity.as_ref().and_then(|holder| holder.rsplit_once('_'));
-    let ours = rustix::system::uname();
-    let is_another = revision.snapshot.pod["spec"]["hostNetwork"] == true
-        && host.is_some_and(|(host, _)| host.as_bytes() != ours.nodename().to_bytes());
+    let is_another = host.is_some_and(|(host, _)| {
+        if spec["hostNetwork"] == true {
+            return host.as_bytes() != rustix::system::uname().nodename().to_bytes();
+        }
+        let is_local = |name: &String| host.starts_with(name) || name.starts_with(host);
+        spec["hostname"].is_null() && local_pods.is_some_and(|pods| !pods.iter().any(is_local))
+    });
     if is_another { DoneBy::AnotherNode } else { DoneBy::Any }
 }
 
@@ -112,5 +120,18 @@ mod tests {
         assert_eq!(read(2, "a", 6), Some(1));
         assert_eq!(read(3, "", 7), None);
         assert_eq!(read(4, "b", 1), Some(3));
+    }
+
+    #[test]
+    fn off_the_hosts_network_a_holder_is_known_by_its_pods_name() {
+        let local = ["scheduler-here".to_owned()];
+        let of = |spec: Value, pods, host: &str| {
+            let holder_identity = Some(format!("{host}_1"));
+            holder(&spec, pods, &LeaseSpec { holder_identity, ..LeaseSpec::default() })
+        };
+        assert_eq!(of(json!({}), Some(&local), "scheduler-there"), DoneBy::AnotherNode);
+        assert_eq!(of(json!({}), Some(&local), "scheduler-here"), DoneBy::Any);
+        assert_eq!(of(json!({}), None, "scheduler-there"), DoneBy::Any);
+        assert_eq!(of(json!({"hostname": "same"}), Some(&local), "same"), DoneBy::Any);
     }
 }

@@ -50,6 +50,8 @@ pub(super) struct Link {
     /// A client while the API answers. Every watch starts afresh when this changes.
     pub(super) session: watch::Sender<Option<kube::Client>>,
     pub(super) in_doubt: Cell<bool>,
+    /// The names of the pods that the runtime has, once it has said.
+    pub(super) local_pods: RefCell<Option<Vec<String>>>,
     pub(super) prompt: Notify,
     pub(super) wake: Rc<Notify>,
 }
@@ -61,6 +63,7 @@ impl Link {
             connection: RefCell::default(),
             session: watch::Sender::new(None),
             in_doubt: Cell::new(false),
+            local_pods: RefCell::default(),
             prompt: Notify::new(),
             wake,
         }

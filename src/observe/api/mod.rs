@@ -41,7 +41,7 @@ pub(crate) use self::tokens::TokenOrder;
 use self::tokens::TokenRequest;
 use self::trust_bundles::TrustBundles;
 use crate::convert::{ObjectKind, ObjectRef};
-use crate::model::{ApiNode, Draft, Evidence, PodRef, Reach, WorkloadId};
+use crate::model::{ApiNode, Draft, Evidence, PodRef, Reach, RuntimePod, WorkloadId};
 use crate::observe::task::{self, Task};
 use crate::store::Cluster;
 
@@ -171,6 +171,11 @@ impl Api {
                 self.evidence.insert(id.clone(), Gathering::start(revision, self.link.clone()));
             }
         }
+    }
+
+    /// Off the host's network, a Lease's holder is known by its pod's name.
+    pub(crate) fn set_local_pods(&self, pods: &[RuntimePod]) {
+        self.link.local_pods.replace(Some(pods.iter().map(|pod| pod.name.clone()).collect()));
     }
 
     pub(crate) fn evidence(&self) -> BTreeMap<WorkloadId, Evidence> {

@@ -38,6 +38,7 @@ impl Pod {
             created: created.unwrap_or_default(),
             opts_in: pod::opts_in(&json),
             terminating,
+            is_orphan: pod::controller(&json).is_none(),
             terminal: matches!(pod::text(&json["status"]["phase"]), "Failed" | "Succeeded"),
             role: Role::of(&json),
             shape: Rc::new(Shape::of(&json)),

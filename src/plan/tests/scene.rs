@@ -168,6 +168,7 @@ impl Scene {
     pub(super) fn create(&mut self, parent: char, digit: char) -> &mut ApiPod {
         let shape = self.save(digit);
         self.list.pods.push(ApiPod {
+            is_orphan: false,
             workload: self.id.clone(),
             uid: parent.into(),
             name: format!("web-{parent}"),

@@ -114,11 +114,14 @@ fn while_etcd_is_away_the_newest_revision_waits() {
 
 #[test]
 fn a_proven_revision_that_keeps_crashing_while_an_older_one_serves_has_failed() {
-    let mut world = only_master().with_two_proven_revisions();
-    let older = world.of(Apiserver).revisions[0].id.clone();
-    world.node.spoilt = Some(world.node.cluster.set(Apiserver).template);
-    world.until_checkpoint_serves(Apiserver, &older);
-    world.run_for(MINUTE);
-    assert_eq!(world.verdicts(Apiserver), ["proven", "failed"]);
-    assert_eq!(world.status(Apiserver).last_known_good, Some(older));
+    // The second is ready between its crashes.
+    for life in [0, 8 * SECOND] {
+        let mut world = only_master().with_two_proven_revisions();
+        let older = world.of(Apiserver).revisions[0].id.clone();
+        world.node.spoilt = Some((world.node.cluster.set(Apiserver).template, life));
+        world.until_checkpoint_serves(Apiserver, &older);
+        world.run_for(MINUTE);
+        assert_eq!(world.verdicts(Apiserver), ["proven", "failed"]);
+        assert_eq!(world.status(Apiserver).last_known_good, Some(older));
+    }
 }

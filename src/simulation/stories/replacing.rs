@@ -101,3 +101,37 @@ fn a_pod_that_was_missing_long_before_the_rollout_is_no_evidence() {
     assert_eq!(world.verdicts(Scheduler), ["proven", "proven"]);
     assert_eq!(world.count(Scheduler, Warning), 1);
 }
+
+#[test]
+fn a_standby_keeps_the_last_revision_that_replaced_a_pod() {
+    let mut world = one_of_several_masters();
+    let good = world.assigned(Scheduler);
+    world.inject(MoveLease);
+    for _ in 0..3 {
+        world.inject(Rollout(Scheduler, Idles));
+        world.until_rest();
+    }
+    world.inject(MoveLease);
+    world.until_checkpoint_serves(Scheduler, &good);
+}
+
+#[test]
+fn a_check_that_fails_does_not_look_like_an_uninstall() {
+    let mut world = only_master();
+    world.inject(Rollout(Scheduler, Idles));
+    world.run_until(10 * MINUTE, "an error", |world| world.reason(Checkpointer).is_some());
+    assert_eq!(world.reason(Checkpointer), Some("ReplacementMissing"));
+}
+
+#[test]
+fn a_standby_that_was_wrongly_blamed_is_cleared_by_a_new_pod() {
+    let mut world = one_of_several_masters();
+    world.inject(Fault::HoldBackReplacement(Checkpointer, 4 * MINUTE));
+    world.inject(Rollout(Scheduler, Good));
+    world.until_state(Scheduler, "fellBack");
+    world.inject(MoveLease);
+    world.run_for(10 * MINUTE);
+    assert_eq!(world.reason(Scheduler), Some("RevisionFailed"));
+    world.inject(Fault::DeletePod(Scheduler));
+    world.until_rest();
+}
