@@ -50,8 +50,9 @@ fn uninstall_holds_back(cluster: &Cluster) -> Result<()> {
         ensure!(CONTROL_PLANE.iter().all(|name| node.stored(name).is_some()));
         node.only(CHECKPOINTER, Role::Checkpoint).map(drop)
     })?;
-    let own = node.workload(CHECKPOINTER)?;
-    ensure!(own.error.as_ref().is_some_and(|fault| fault.message.contains("unpivot")), "{own:?}");
+    node.wait_for_status(CHECKPOINTER, "says how to uninstall", |own| {
+        own.error.as_ref().is_some_and(|fault| fault.message.contains("unpivot"))
+    })?;
 
     recovery::recover(cluster)?;
     node.only(CHECKPOINTER, Role::Checkpoint)?;
