@@ -8,7 +8,7 @@ use std::time::Instant;
 use k8s_openapi::jiff::Timestamp;
 
 use super::reason::Problem;
-use super::record::{Crash, KubeletLimits, Orders};
+use super::record::{Crash, KubeletLimits, Orders, Record};
 use crate::model::{Component, ContainerKind, ProbeResult, RevisionId, Role, Shape, WorkloadId};
 
 #[derive(Clone, Copy)]
@@ -238,6 +238,14 @@ impl<'a> Observed<'a> {
             is_deletion_refused: false,
             faults: const { &BTreeMap::new() },
         }
+    }
+
+    /// Those of the parent's node selector that the Node is known to lack, as `KEY=VALUE`.
+    pub(crate) fn missing_labels(&self, record: &Record) -> Vec<String> {
+        let Some(node) = self.node else { return Vec::new() };
+        let selector = record.node_selector.iter();
+        let missing = selector.filter(|(key, value)| node.labels.get(*key) != Some(*value));
+        missing.map(|(key, value)| format!("{key}={value}")).collect()
     }
 }
 

@@ -305,6 +305,10 @@ impl RevisionRecord {
         self.proven && self.failure.is_none()
     }
 
+    pub(crate) fn replaces_no_pod(&self) -> bool {
+        self.failure.as_ref().is_some_and(|failure| failure.why == Failure::NO_REPLACEMENT)
+    }
+
     pub(crate) fn verdict(&self) -> &'static str {
         match self {
             Self { failure: Some(_), .. } => "failed",
@@ -326,6 +330,10 @@ impl fmt::Display for Crash {
 }
 
 impl Failure {
+    /// Stored, and recognised by its text: never change it.
+    pub(crate) const NO_REPLACEMENT: &str =
+        "it is ready, but the checkpointer's own pod was not replaced";
+
     pub(crate) fn unconfirmed(why: &str) -> Self {
         Self { why: why.to_owned(), confirmed: false }
     }

@@ -9,8 +9,6 @@ use crate::model::{DecisionKind, Failure, RevisionId, RevisionRecord, Shape};
 
 const REJECTION: &str =
     "it rejects the checkpointer's credential, or its own certificate is not trusted";
-pub(super) const NO_REPLACEMENT: &str =
-    "it is ready, but the checkpointer's own pod was not replaced";
 
 /// Of a crash.
 pub(super) enum Cause {
@@ -110,13 +108,9 @@ pub(super) fn withdraw_rejections(workload: &mut Workload<'_>, way_back_fault: &
     }
 }
 
-pub(super) fn replaces_no_pod(entry: &RevisionRecord) -> bool {
-    entry.failure.as_ref().is_some_and(|failure| failure.why == NO_REPLACEMENT)
-}
-
 /// One that replaced no pod served then too.
 pub(super) fn withdraw_for_serving(workload: &mut Workload<'_>, revision: &RevisionId) {
-    if !workload.record.revision(revision).is_some_and(replaces_no_pod) {
+    if !workload.record.revision(revision).is_some_and(RevisionRecord::replaces_no_pod) {
         withdraw(workload, revision, "its parent serves");
     }
 }

@@ -38,8 +38,7 @@ impl Departure {
             None
         } else if !is_essential {
             Some(Self::Deleted)
-        } else if !registration::missing_labels(workload.record, workload.node.observed).is_empty()
-        {
+        } else if !workload.node.observed.missing_labels(workload.record).is_empty() {
             Some(Self::Deselected)
         } else {
             (workload.id.kind == Kind::Deployment).then_some(Self::ReplicaGone)

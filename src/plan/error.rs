@@ -2,8 +2,8 @@
 
 use super::choice::Suspect;
 use super::memory::Memory;
+use super::registration;
 use super::workload::Workload;
-use super::{blame, registration};
 use crate::model::{HoldUp, ParentPhase, Pause, Problem, Reason, RevisionId, State};
 
 pub(super) fn of(
@@ -99,7 +99,7 @@ fn order(workload: &Workload<'_>) -> Option<Problem> {
 fn lasting_error(workload: &Workload<'_>, memory: &Memory) -> Option<Problem> {
     let assigned = workload.record.assigned()?;
     if let Some(failure) = &assigned.failure {
-        let other_cause = if blame::replaces_no_pod(assigned) {
+        let other_cause = if assigned.replaces_no_pod() {
             " If something else kept that pod away, mend that, and delete this workload's pod."
         } else {
             ""

@@ -1,8 +1,8 @@
 //! The checkpointer's pod in the API, whose replacement shows that pods can be replaced.
 
-use super::{blame, registration};
 use crate::model::{
-    Component, Kind, Observed, ParentPhase, PodRef, Record, Records, Role, ServedBy, State,
+    Component, Kind, Observed, ParentPhase, PodRef, Record, Records, RevisionRecord, Role,
+    ServedBy, State,
 };
 
 /// What every workload's check for a replacement depends on.
@@ -45,7 +45,7 @@ impl OwnPod {
         let mut pods = list.pods.iter().filter(|pod| pod.workload == *id);
         if pods.clone().any(|pod| pod.terminating)
             || observed.node.is_some_and(|node| node.uid.is_none())
-            || !registration::missing_labels(record, observed).is_empty()
+            || !observed.missing_labels(record).is_empty()
         {
             return Self::Unknown;
         }
@@ -75,7 +75,8 @@ impl OwnPod {
 
 impl Replacements {
     pub(super) fn of(records: &Records, observed: Observed<'_>, has_trial: bool) -> Self {
-        let has_failed = |record: &Record| record.revisions.iter().any(blame::replaces_no_pod);
+        let has_failed =
+            |record: &Record| record.revisions.iter().any(RevisionRecord::replaces_no_pod);
         let any = |holds: &dyn Fn(&Record) -> bool| records.values().any(holds);
         Self {
             own_pod: OwnPod::of(records, observed),

@@ -3,7 +3,7 @@
 
 use super::deadline::{Deadline, Timer};
 use super::workload::Workload;
-use crate::model::{Observed, Problem, Reason, Record};
+use crate::model::{Problem, Reason};
 
 /// A workload moves to a new Node once it has had a parent there for a grace period. At first that
 /// may be the old Node's pod, which its controller is about to delete.
@@ -13,7 +13,7 @@ pub(super) fn follow(workload: &mut Workload<'_>, moving: &mut Timer) {
     let has_parent = workload.pod_list().is_some() && !workload.record.is_deleted();
     let is_lost = is_lost(workload);
     moving.run_while(
-        is_lost && has_parent && missing_labels(workload.record, workload.node.observed).is_empty(),
+        is_lost && has_parent && workload.node.observed.missing_labels(workload.record).is_empty(),
         node.clock.now,
     );
     if !is_lost
@@ -29,14 +29,6 @@ pub(super) fn is_lost(workload: &Workload<'_>) -> bool {
     has_any && workload.node.observed.node.is_some_and(|node| node.uid != record.node_uid)
 }
 
-/// Those of the parent's node selector that the Node is known to lack, as `KEY=VALUE`.
-pub(super) fn missing_labels(record: &Record, observed: Observed<'_>) -> Vec<String> {
-    let Some(node) = observed.node else { return Vec::new() };
-    let selector = record.node_selector.iter();
-    let missing = selector.filter(|(key, value)| node.labels.get(*key) != Some(*value));
-    missing.map(|(key, value)| format!("{key}={value}")).collect()
-}
-
 pub(super) fn problem(workload: &Workload<'_>) -> Option<Problem> {
     let (id, record) = (workload.id, &*workload.record);
     let node = workload.node.observed.node.filter(|_| is_lost(workload))?;
@@ -50,7 +42,7 @@ pub(super) fn problem(workload: &Workload<'_>) -> Option<Problem> {
              again and put the Node's labels back.",
         ));
     }
-    let labels = missing_labels(workload.record, workload.node.observed).join(" ");
+    let labels = workload.node.observed.missing_labels(workload.record).join(" ");
     let remedy = if node.uid.is_none() {
         "Restart the kubelet, which registers it again, and put its labels back.".to_owned()
     } else if labels.is_empty() && record.own {

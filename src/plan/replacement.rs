@@ -105,8 +105,8 @@ impl Replacement {
         }
         let time = node.settings.handover_timeout.saturating_add(LEASE_CHANGE);
         node.clock.has_passed(Deadline::Replacement, self.missing.since(), time).then(|| {
-            blame::fail(workload, revision, Failure::unconfirmed(blame::NO_REPLACEMENT));
-            blame::NO_REPLACEMENT.to_owned()
+            blame::fail(workload, revision, Failure::unconfirmed(Failure::NO_REPLACEMENT));
+            Failure::NO_REPLACEMENT.to_owned()
         })
     }
 

@@ -61,7 +61,8 @@ impl Trials {
         }
         // Standing by in its retry does not clear a revision that has replaced no pod.
         let entry = parent.revision().and_then(|revision| workload.record.revision(revision));
-        let must_replace = parent.known.retried && entry.is_some_and(blame::replaces_no_pod);
+        let must_replace =
+            parent.known.retried && entry.is_some_and(RevisionRecord::replaces_no_pod);
         let works = if must_replace { Works::Unknown } else { works };
         self.try_pod(workload, &parent.copy, parent.started_with(), serves, works);
         if let Some(revision) = parent.revision().filter(|_| !self.is_on_trial(workload, parent)) {
