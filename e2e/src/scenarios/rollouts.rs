@@ -25,7 +25,7 @@ pub(super) fn scenarios() -> Vec<Scenario> {
         scenario("rollout_ruined_key", ruined_key),
         scenario("rollout_etcd_away", etcd_away).external_etcd().soak(),
         scenario("rollout_held_back", held_back).tidy().soak(),
-        scenario("rollout_bad_scheduler", |c| bad_controller(c, SCHEDULER)).tidy(),
+        scenario("rollout_bad_scheduler", |c| bad_controller(c, SCHEDULER)).tidy().soak(),
         scenario("rollout_bad_controller_manager", |c| bad_controller(c, CONTROLLER_MANAGER))
             .soak()
             .tidy(),
