@@ -115,7 +115,7 @@ pub(super) fn withdraw_for_serving(workload: &mut Workload<'_>, revision: &Revis
     }
 }
 
-fn withdraw(workload: &mut Workload<'_>, revision: &RevisionId, why: &str) {
+pub(super) fn withdraw(workload: &mut Workload<'_>, revision: &RevisionId, why: &str) {
     if workload.record.revision_mut(revision).and_then(|entry| entry.failure.take()).is_some() {
         let why = format!("revision {revision} is no longer blamed: {why}");
         workload.note(DecisionKind::VerdictWithdrawn, why);

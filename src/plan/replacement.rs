@@ -100,7 +100,10 @@ impl Replacement {
             OwnPod::Bound { pod, is_covered } if check.pod.as_ref() == Some(&pod.uid) => {
                 workload.output.deletion = is_covered.then(|| pod.clone());
             }
-            OwnPod::Bound { .. } => end(workload, revision),
+            OwnPod::Bound { .. } => {
+                blame::withdraw(workload, revision, "it has replaced a pod");
+                end(workload, revision);
+            }
             OwnPod::Unmanaged | OwnPod::Unknown | OwnPod::Missing => {}
         }
         let time = node.settings.handover_timeout.saturating_add(LEASE_CHANGE);

@@ -135,3 +135,15 @@ fn a_standby_that_was_wrongly_blamed_is_cleared_by_a_new_pod() {
     world.inject(Fault::DeletePod(Scheduler));
     world.until_rest();
 }
+
+#[test]
+fn a_verdict_is_withdrawn_once_the_revision_replaces_a_pod() {
+    let mut world = only_master();
+    world.inject(Fault::HoldBackReplacement(Checkpointer, 4 * MINUTE));
+    world.inject(Rollout(Scheduler, Good));
+    world.until_state(Scheduler, "fellBack");
+    // Its retry comes after five minutes, and then waits out the kubelet's longest back-off.
+    world.run_for(10 * MINUTE);
+    world.until_rest();
+    assert_eq!(world.count(Scheduler, VerdictWithdrawn), 1);
+}
