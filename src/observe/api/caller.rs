@@ -25,13 +25,12 @@ pub(crate) struct Caller(pub(super) Rc<Link>);
 impl Caller {
     /// The first address that answers counts. With no valid credential, nothing is held against it.
     pub(crate) async fn ask(&self, addresses: &[SocketAddr]) -> ProbeResult {
-        let connection = self.0.connection.borrow().as_ref().map(|(_, it)| it.clone());
-        let Some(connection) =
-            connection.filter(|it| it.expires.is_none_or(|at| at >= Timestamp::now()))
-        else {
-            return ProbeResult::Passes;
+        let is_kubelet = match &*self.0.connection.borrow() {
+            Some((_, it)) if it.expires.is_none_or(|at| at >= Timestamp::now()) => {
+                it.is_kubelet_certificate
+            }
+            _ => return ProbeResult::Passes,
         };
-        let is_kubelet = connection.is_kubelet_certificate;
         let paths = ["/readyz", if is_kubelet { FOR_A_KUBELET } else { FOR_ANYONE }];
         for address in addresses {
             let Err(failure) = get(&self.0, *address, &paths).await else {

@@ -32,9 +32,9 @@ impl Renewals {
 }
 
 pub(super) async fn follow(revision: &Draft, link: &Link, latest: &Latest) {
-    let (mut session, mut renewals) = (link.session.subscribe(), Renewals::default());
+    let mut renewals = Renewals::default();
     let mut backoff = Backoff::default();
-    while session.wait_for(Option::is_some).await.is_ok() {
+    while link.client().await.is_some() {
         // Made again after every failure, since either kubeconfig may have changed.
         let reader = Reader::new(revision, link);
         while let Some(reader) = &reader

@@ -140,12 +140,12 @@ impl Link {
         Ok(true)
     }
 
-    /// For a client that differs from ours in its credential or its server.
     /// Waits until the API answers.
     pub(super) async fn client(&self) -> Option<kube::Client> {
         self.session.subscribe().wait_for(Option::is_some).await.ok()?.clone()
     }
 
+    /// For a client that differs from ours in its credential or its server.
     pub(super) fn config(&self) -> Option<kube::Config> {
         self.connection.borrow().as_ref().map(|(_, connection)| connection.config.clone())
     }
