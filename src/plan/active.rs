@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::address;
 use super::blame::{self, Cause};
 use super::choice::{Recovery, Suspect};
+use super::crash_loop::CrashLoops;
 use super::deadline::Timer;
 use super::health::{Health, PodHealth};
 use super::workload::Workload;
@@ -71,13 +72,15 @@ impl Active {
         &mut self,
         workload: &mut Workload<'_>,
         recovery: &mut Recovery,
+        crash_loops: &CrashLoops,
     ) -> Option<CheckpointNews> {
         let (copies, revision) = (workload.copies, &self.revision.clone());
         let (copy, health) = (copies.checkpoint(revision), copies.checkpoint_health(revision));
         if let Some(copy) = copy.filter(|copy| copy.serves()) {
             self.note_slow_start(workload, recovery);
             self.watch_new_pod();
-            return serves(workload, recovery, revision, copy);
+            let period = crash_loops.trial_period(workload, Some(revision));
+            return serves(workload, recovery, revision, copy, period);
         }
         let shape = copy.map(|copy| &copy.shape).or(workload.stored(revision).map(|s| &s.shape));
         let time =
@@ -183,13 +186,14 @@ fn serves(
     recovery: &mut Recovery,
     revision: &RevisionId,
     copy: &PodHealth<'_>,
+    trial_period: Duration,
 ) -> Option<CheckpointNews> {
     // The probe may have been answered by a parent that took the port first.
     if copy.can_be_answered_for() && workload.copies.live_parents().any(|p| p.copy.runs()) {
         return None;
     }
     let has_recovered = recovery.suspect == Suspect::Dependency;
-    let has_lasted = copy.has_run_for(workload.node.settings.trial_period, workload.node.clock);
+    let has_lasted = copy.has_run_for(trial_period, workload.node.clock);
     for (at_fault, why) in recovery.note_serving(revision, has_lasted) {
         let mut newer = workload.record.revisions.iter().rev().take_while(|it| it.id != *revision);
         if newer.any(|entry| entry.id == at_fault) {

@@ -70,9 +70,6 @@ fn prepare(
             let parent = parent?;
             memory.end_recovery();
             workload.record.failed_experiments = 0;
-            if let Some(revision) = parent.started_with() {
-                blame::withdraw_for_serving(workload, revision);
-            }
             workload.note(DecisionKind::HandedOver, format!("pod {} serves", parent.known.name));
             State::Standby
         }

@@ -9,6 +9,7 @@ mod address;
 mod blame;
 mod choice;
 mod copies;
+mod crash_loop;
 mod deadline;
 mod departure;
 mod enter;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::blame;
 use super::copies::ParentCopy;
+use super::crash_loop::CrashLoops;
 use super::deadline::{Deadline, Poll, Timer};
 use super::health::{PodHealth, Run};
 use super::workload::Workload;
@@ -13,7 +14,10 @@ use super::works::Works;
 use crate::model::{DecisionKind, RevisionId, RevisionRecord};
 
 #[derive(Default)]
-pub(super) struct Trials(BTreeMap<Run, Trial>);
+pub(super) struct Trials {
+    runs: BTreeMap<Run, Trial>,
+    pub(super) crash_loops: CrashLoops,
+}
 
 #[derive(Default)]
 struct Trial {
@@ -27,6 +31,7 @@ impl Trials {
     /// Of the parents that need one, and of the active checkpoint.
     pub(super) fn run(&mut self, workload: &mut Workload<'_>, works: Works) {
         let copies = workload.copies;
+        self.crash_loops.watch(workload);
         for parent in copies.live_parents() {
             self.try_parent(workload, parent, copies.serves_alone(&parent.copy), works);
         }
@@ -46,7 +51,7 @@ impl Trials {
     }
 
     pub(super) fn has_passed(&self, copy: &PodHealth<'_>) -> bool {
-        copy.run.as_ref().and_then(|run| self.0.get(run)).is_some_and(|trial| trial.has_passed)
+        copy.run.as_ref().and_then(|run| self.runs.get(run)).is_some_and(|trial| trial.has_passed)
     }
 
     pub(super) fn try_parent(
@@ -79,9 +84,10 @@ impl Trials {
         works: Works,
     ) {
         let Some(run) = &copy.run else { return };
-        let (clock, period) = (workload.node.clock, workload.node.settings.trial_period);
-        self.0.retain(|run, _| workload.copies.all().any(|copy| copy.run.as_ref() == Some(run)));
-        let trial = self.0.entry(run.clone()).or_default();
+        let (clock, period) =
+            (workload.node.clock, self.crash_loops.trial_period(workload, revision));
+        self.runs.retain(|run, _| workload.copies.all().any(|copy| copy.run.as_ref() == Some(run)));
+        let trial = self.runs.entry(run.clone()).or_default();
         // With no API a controller only idles, which shows nothing.
         trial.serving.run_while(serves && blame::can_be_judged(workload), clock.now);
         // An earlier leader began the check only after the trial.
@@ -101,13 +107,13 @@ impl Trials {
         let entry = revision.and_then(|revision| workload.record.revision_mut(revision));
         if let Some(entry) = entry.filter(|entry| !entry.is_good() && has_worked(entry)) {
             (entry.proven, entry.failure) = (true, None);
-            let why = format!("revision {} has served for {period:?}", entry.id);
+            let why = format!("revision {} has served for {period:.0?}", entry.id);
             workload.note(DecisionKind::Proven, why);
         }
     }
 
     /// For a time in which nothing was seen.
     pub(super) fn restart(&mut self) {
-        self.0.values_mut().for_each(|trial| trial.serving.reset());
+        self.runs.values_mut().for_each(|trial| trial.serving.reset());
     }
 }

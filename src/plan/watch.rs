@@ -44,7 +44,7 @@ pub(super) fn watch(workload: &mut Workload<'_>, memory: &mut Memory) -> News {
             }
         }
         TimedState::StandingIn(active) => {
-            news.checkpoint = active.judge(workload, recovery);
+            news.checkpoint = active.judge(workload, recovery, &trials.crash_loops);
             news.parent = race.watch(workload, recovery.suspect);
             race.await_start(workload);
         }
@@ -53,7 +53,9 @@ pub(super) fn watch(workload: &mut Workload<'_>, memory: &mut Memory) -> News {
             news.parent =
                 timed_out.map(ParentNews::TimedOut).or(race.watch(workload, recovery.suspect));
         }
-        TimedState::FellBack { active, .. } => news.checkpoint = active.judge(workload, recovery),
+        TimedState::FellBack { active, .. } => {
+            news.checkpoint = active.judge(workload, recovery, &trials.crash_loops)
+        }
         TimedState::Retiring { stopped } => {
             let is_missed =
                 experiment::is_under_way(workload) && experiment.job.works != Works::Elsewhere;

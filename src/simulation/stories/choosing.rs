@@ -3,7 +3,7 @@
 use super::{master_with, only_master};
 use crate::model::DecisionKind::{Failed, FellBack, VerdictWithdrawn};
 use crate::simulation::clock::{MINUTE, SECOND};
-use crate::simulation::leader::HANDOVER_TIMEOUT;
+use crate::simulation::leader::{HANDOVER_TIMEOUT, TRIAL};
 use crate::simulation::schedule::Fault::{self, Rollout};
 use crate::simulation::workloads::App::Apiserver;
 use crate::simulation::workloads::Behaviour::{Exits, Good, Rejects};
@@ -114,13 +114,15 @@ fn while_etcd_is_away_the_newest_revision_waits() {
 
 #[test]
 fn a_proven_revision_that_keeps_crashing_while_an_older_one_serves_has_failed() {
-    // The second is ready between its crashes.
-    for life in [0, 8 * SECOND] {
+    // All but the first are ready between their crashes, and the last outlasts a trial each time.
+    for life in [0, 8 * SECOND, TRIAL + 10 * SECOND] {
         let mut world = only_master().with_two_proven_revisions();
         let older = world.of(Apiserver).revisions[0].id.clone();
         world.node.spoilt = Some((world.node.cluster.set(Apiserver).template, life));
         world.until_checkpoint_serves(Apiserver, &older);
-        world.run_for(MINUTE);
+        world.run_for(30 * MINUTE);
+        assert_eq!(world.state(Apiserver), "fellBack");
+        assert_eq!(world.count(Apiserver, VerdictWithdrawn), 0);
         assert_eq!(world.verdicts(Apiserver), ["proven", "failed"]);
         assert_eq!(world.status(Apiserver).last_known_good, Some(older));
     }
