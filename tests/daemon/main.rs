@@ -5,7 +5,6 @@ mod bad_apiserver;
 mod bad_runtime;
 mod bootkube;
 mod busy;
-mod credential;
 mod fake_api;
 mod fake_runtime;
 mod formats;
@@ -20,6 +19,7 @@ mod pki;
 mod reports;
 mod rescue;
 mod secrets;
+mod serving;
 mod unpivot;
 
 use std::fmt::Debug;
