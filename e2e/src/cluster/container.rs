@@ -158,7 +158,13 @@ impl Node {
         self.sh(&format!("kill -{signal} {}", pids.join(" "))).map(drop)
     }
 
-    /// Ends a container as a crash would.
+    /// Ends a Go program with the exit code of a panic.
+    pub(crate) fn crash(&self, container: &Container) -> Result<()> {
+        wait::note(format!("{container:?} crashes"));
+        self.signal("ABRT", &container.processes())
+    }
+
+    /// Ends a container at once, with the exit code of one that was told to stop.
     pub(crate) fn kill(&self, container: &Container) -> Result<()> {
         wait::note(format!("{container:?} is killed"));
         self.signal("KILL", std::slice::from_ref(&container.process))

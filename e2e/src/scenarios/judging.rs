@@ -33,8 +33,10 @@ pub(super) fn scenarios() -> Vec<Scenario> {
         scenario("judging_grpc_probe", grpc_probe).soak(),
         scenario("judging_reloaded_key", reloaded_key).soak(),
         scenario("judging_slow_start", slow_start).soak(),
+        scenario("judging_scheduler_without_api", scheduler_without_api).soak(),
         scenario("judging_late_etcd", late_etcd).soak(),
         scenario("judging_proven_then_crashing", proven_then_crashing).soak(),
+        scenario("judging_ready_between_crashes", ready_between_crashes).soak(),
     ]
 }
 
@@ -212,8 +214,24 @@ fn slow_start(cluster: &Cluster) -> Result<()> {
     node.power_cycle()?;
     let checkpoint = node.wait_for(APISERVER, Role::Checkpoint)?;
     node.freeze(&checkpoint)?;
-    stays_active(cluster, &newest)?;
+    stays_active(cluster, APISERVER, &newest)?;
     node.thaw(&checkpoint)?;
+    comes_back_unblamed(cluster)
+}
+
+/// kubeadm's readiness probe fails for as long as the scheduler has not seen the API.
+fn scheduler_without_api(cluster: &Cluster) -> Result<()> {
+    let (node, older) = (cluster.node(), last_known_good(cluster, SCHEDULER)?);
+    cluster.roll_out_flag(SCHEDULER, "--v=2")?;
+    node.wait_for_status(SCHEDULER, "is proven", |w| w.last_known_good.as_ref() != Some(&older))?;
+    cluster.wait_until_at_rest()?;
+    let newest = last_known_good(cluster, SCHEDULER)?;
+    node.power_cycle()?;
+    let apiserver = node.wait_for(APISERVER, Role::Checkpoint)?;
+    node.freeze(&apiserver)?;
+    node.wait_for(SCHEDULER, Role::Checkpoint)?;
+    stays_active(cluster, SCHEDULER, &newest)?;
+    node.thaw(&apiserver)?;
     comes_back_unblamed(cluster)
 }
 
@@ -232,7 +250,7 @@ fn late_etcd(cluster: &Cluster) -> Result<()> {
     node.sync()?;
     node.power_cycle()?;
     node.wait_for(APISERVER, Role::Checkpoint)?;
-    stays_active(cluster, &newest)?;
+    stays_active(cluster, APISERVER, &newest)?;
     let error = node.workload(APISERVER)?.error.context("it has no error")?;
     ensure!(error.message.starts_with("etcd does not answer"), "{error:?}");
 
@@ -257,21 +275,38 @@ fn proven_then_crashing(cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
+/// Every copy of the newer of two proven revisions is ready for a while, and then crashes.
+fn ready_between_crashes(cluster: &Cluster) -> Result<()> {
+    let (node, older) = (cluster.node(), last_known_good(cluster, APISERVER)?);
+    let newer = prove_another(cluster, "--v=2")?;
+    wait::within(Duration::from_mins(5), "the older revision serves for good", || {
+        let copy = node.copies(APISERVER).into_iter().find(|copy| copy.has_flag("--v=2"));
+        if let Some(copy) = copy.filter(|_| node.api_ready().is_ok()) {
+            wait::throughout(Duration::from_secs(2), "it is ready", || node.api_ready())?;
+            node.crash(&copy)?;
+        }
+        ensure!(node.workload(APISERVER)?.state == "fellBack", "its parent may try again");
+        changes::checkpoint_serves(cluster, APISERVER, &older)
+    })?;
+    let workload = node.workload(APISERVER)?;
+    ensure!(workload.failed_revisions() == [newer], "{workload:?}");
+    Ok(())
+}
+
 fn prove_another(cluster: &Cluster, flag: &str) -> Result<String> {
     changes::good_flag(cluster, flag)?;
     cluster.wait_until_at_rest()?;
     last_known_good(cluster, APISERVER)
 }
 
-fn stays_active(cluster: &Cluster, revision: &str) -> Result<()> {
+fn stays_active(cluster: &Cluster, name: &str, revision: &str) -> Result<()> {
     wait::throughout(LONG, "the newest revision is waited for", || {
-        let active = cluster.node().active_revisions(APISERVER);
+        let active = cluster.node().active_revisions(name);
         ensure!(active == [revision], "{active:?} is active");
         Ok(())
     })
 }
 
-/// The scheduler has been unready all that time too, by kubeadm's probe.
 fn comes_back_unblamed(cluster: &Cluster) -> Result<()> {
     cluster.wait_until_at_rest()?;
     for name in [APISERVER, SCHEDULER] {
