@@ -214,24 +214,31 @@ fn slow_start(cluster: &Cluster) -> Result<()> {
     node.power_cycle()?;
     let checkpoint = node.wait_for(APISERVER, Role::Checkpoint)?;
     node.freeze(&checkpoint)?;
-    stays_active(cluster, APISERVER, &newest)?;
+    stays_active(cluster, &newest)?;
     node.thaw(&checkpoint)?;
     comes_back_unblamed(cluster)
 }
 
-/// kubeadm's readiness probe fails for as long as the scheduler has not seen the API.
+/// kubeadm's readiness probe fails until the scheduler has seen the API. After a minute of refused
+/// connections it waits up to another before it asks again.
 fn scheduler_without_api(cluster: &Cluster) -> Result<()> {
     let (node, older) = (cluster.node(), last_known_good(cluster, SCHEDULER)?);
+    let unblamed = || {
+        let workload = node.workload(SCHEDULER)?;
+        ensure!(workload.failed_revisions().is_empty(), "{workload:?}");
+        Ok(())
+    };
     cluster.roll_out_flag(SCHEDULER, "--v=2")?;
+    wait::until("a parent starts with the flag", || {
+        ensure!(node.running(SCHEDULER, Role::Parent)?.has_flag("--v=2"), "the old one runs");
+        Ok(())
+    })?;
+    let refuse = "INPUT --protocol tcp --dport 6443 --jump REJECT --reject-with tcp-reset";
+    node.sh(&format!("iptables --insert {refuse}"))?;
+    wait::throughout(LONG, "it is not blamed with the API away", unblamed)?;
+    node.sh(&format!("iptables --delete {refuse}"))?;
+    wait::throughout(LONG, "it is not blamed with the API back", unblamed)?;
     node.wait_for_status(SCHEDULER, "is proven", |w| w.last_known_good.as_ref() != Some(&older))?;
-    cluster.wait_until_at_rest()?;
-    let newest = last_known_good(cluster, SCHEDULER)?;
-    node.power_cycle()?;
-    let apiserver = node.wait_for(APISERVER, Role::Checkpoint)?;
-    node.freeze(&apiserver)?;
-    node.wait_for(SCHEDULER, Role::Checkpoint)?;
-    stays_active(cluster, SCHEDULER, &newest)?;
-    node.thaw(&apiserver)?;
     comes_back_unblamed(cluster)
 }
 
@@ -250,7 +257,7 @@ fn late_etcd(cluster: &Cluster) -> Result<()> {
     node.sync()?;
     node.power_cycle()?;
     node.wait_for(APISERVER, Role::Checkpoint)?;
-    stays_active(cluster, APISERVER, &newest)?;
+    stays_active(cluster, &newest)?;
     let error = node.workload(APISERVER)?.error.context("it has no error")?;
     ensure!(error.message.starts_with("etcd does not answer"), "{error:?}");
 
@@ -299,9 +306,9 @@ fn prove_another(cluster: &Cluster, flag: &str) -> Result<String> {
     last_known_good(cluster, APISERVER)
 }
 
-fn stays_active(cluster: &Cluster, name: &str, revision: &str) -> Result<()> {
+fn stays_active(cluster: &Cluster, revision: &str) -> Result<()> {
     wait::throughout(LONG, "the newest revision is waited for", || {
-        let active = cluster.node().active_revisions(name);
+        let active = cluster.node().active_revisions(APISERVER);
         ensure!(active == [revision], "{active:?} is active");
         Ok(())
     })
