@@ -95,6 +95,9 @@ pub(crate) struct RevisionRecord {
     /// A scheduler or controller manager that has not been seen to replace a pod.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) needs_replacement_check: bool,
+    /// That check waits: the checkpointer's own pod has been missing since before this revision came.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) awaits_own_pod: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -235,6 +238,7 @@ impl Record {
                 needs_pull_secret: false,
                 slow_start_seconds: None,
                 needs_replacement_check: false,
+                awaits_own_pod: false,
             },
         };
         self.revisions.push(entry);

@@ -119,6 +119,19 @@ fn lasting_error(workload: &Workload<'_>, memory: &Memory) -> Option<Problem> {
     absent_parent(workload, memory)
         .or_else(|| idle_parent(workload))
         .or_else(|| dead_token(workload))
+        .or_else(|| unchecked(workload))
+}
+
+fn unchecked(workload: &Workload<'_>) -> Option<Problem> {
+    let entry = workload.record.assigned().filter(|entry| entry.awaits_own_pod)?;
+    workload.node.replacements.is_held_up.then(|| {
+        Reason::NotChecked.because(format!(
+            "Revision {} is not proven until it replaces the checkpointer's own pod, which was \
+             missing before it came. Install the checkpointer again. If its pod stays away, run \
+             `pod-checkpointer rollback {}`.",
+            entry.id, workload.id
+        ))
+    })
 }
 
 fn absent_parent(workload: &Workload<'_>, memory: &Memory) -> Option<Problem> {

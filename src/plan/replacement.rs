@@ -28,6 +28,9 @@ pub(super) struct Replacement {
 /// Marks a revision that has just been assigned.
 pub(super) fn require(workload: &mut Workload<'_>) {
     let (record, node) = (&mut *workload.record, workload.node);
+    if node.replacements.own_pod.uid().is_some() {
+        record.revisions.iter_mut().for_each(|entry| entry.awaits_own_pod = false);
+    }
     let is_new = |id| record.status.assigned.as_ref() != Some(id);
     let Some(entry) = record.revisions.last_mut().filter(|it| !it.proven) else { return };
     if !is_new(&entry.id)
@@ -36,14 +39,10 @@ pub(super) fn require(workload: &mut Workload<'_>) {
     {
         return;
     }
-    // Its DaemonSet may be gone.
+    // The own pod's DaemonSet may be gone, so its absence neither proves nor blames this revision.
     let is_unwanted = node.replacements.is_held_up && !node.replacements.has_suspect;
-    if is_unwanted && !entry.needs_replacement_check {
-        let revision = entry.id.clone();
-        waive(workload, &revision, "the checkpointer's own pod is missing already");
-    } else {
-        entry.needs_replacement_check = true;
-    }
+    entry.awaits_own_pod |= is_unwanted && !entry.needs_replacement_check;
+    entry.needs_replacement_check = true;
 }
 
 impl Replacement {
@@ -79,7 +78,7 @@ impl Replacement {
         } else if node.replacements.own_pod == OwnPod::Unmanaged
             || node.observed.is_deletion_refused
         {
-            waive(workload, &revision, "the checkpointer cannot delete its own pod");
+            waive(workload, &revision);
         } else if let Some(check) = workload.record.replacement_check.clone() {
             return has_served.then(|| self.await_pod(workload, &check, &revision))?;
         } else if has_served && is_due && !node.replacements.has_trial {
@@ -126,7 +125,9 @@ fn subject<'a>(workload: &Workload<'a>) -> Option<(&'a PodHealth<'a>, RevisionId
         Some(revision) => (copies.checkpoint(revision)?, revision),
         None => copies.parent().and_then(|parent| Some((&parent.copy, parent.revision()?)))?,
     };
-    let is_subject = record.revision(revision)?.needs_replacement_check && record.is_in_service();
+    let entry = record.revision(revision)?;
+    let is_subject =
+        entry.needs_replacement_check && !entry.awaits_own_pod && record.is_in_service();
     (is_subject && copies.is_only(copy)).then(|| (copy, revision.clone()))
 }
 
@@ -144,8 +145,11 @@ fn begin(workload: &mut Workload<'_>, container: &str, revision: &RevisionId) {
     }
 }
 
-fn waive(workload: &mut Workload<'_>, revision: &RevisionId, why: &str) {
-    let why = format!("revision {revision} is not checked for whether it replaces pods: {why}");
+fn waive(workload: &mut Workload<'_>, revision: &RevisionId) {
+    let why = format!(
+        "revision {revision} is not checked for whether it replaces pods: the checkpointer cannot \
+         delete its own pod"
+    );
     workload.note(DecisionKind::Warning, why);
     end(workload, revision);
 }

@@ -54,7 +54,7 @@ pub(super) fn watch(workload: &mut Workload<'_>, memory: &mut Memory) -> News {
                 timed_out.map(ParentNews::TimedOut).or(race.watch(workload, recovery.suspect));
         }
         TimedState::FellBack { active, .. } => {
-            news.checkpoint = active.judge(workload, recovery, &trials.crash_loops)
+            news.checkpoint = active.judge(workload, recovery, &trials.crash_loops);
         }
         TimedState::Retiring { stopped } => {
             let is_missed =

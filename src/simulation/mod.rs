@@ -8,6 +8,7 @@ mod host;
 mod kubelet;
 mod leader;
 mod node;
+mod operator;
 mod promises;
 mod runtime;
 mod schedule;

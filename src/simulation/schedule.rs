@@ -121,15 +121,10 @@ impl Schedule {
             world.inject(Fault::Undo(app));
         }
         world.run_for(SECOND);
+        world.roll_back_if_not_checked();
         world.run_until(20 * MINUTE, "promise 5: every parent serving alone", World::is_at_rest);
-        // As status advises. With the clock set back, a Secret seems younger than the pod that has it.
-        let was_set_back = self.faults.iter().any(|it| matches!(it.0, Fault::ClockJump(..0)));
-        for app in App::ALL.into_iter().filter(|_| was_set_back) {
-            if world.record(app).is_some_and(|it| it.last_known_good().is_none()) {
-                world.inject(Fault::DeletePod(app));
-                world.run_for(SECOND);
-                world.run_until(20 * MINUTE, "a new pod's proof", World::is_at_rest);
-            }
+        if self.faults.iter().any(|it| matches!(it.0, Fault::ClockJump(..0))) {
+            world.delete_pods_that_prove_nothing();
         }
         // One pass may leave a revision for the next to prune.
         world.nudge();

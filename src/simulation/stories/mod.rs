@@ -15,8 +15,7 @@ use super::clock::{MINUTE, SECOND};
 use super::schedule::Fault;
 use super::workloads::{App, Options};
 use super::world::World;
-use crate::model::{DecisionKind, Orders, Record, RevisionId, ServedBy, Status};
-use crate::store::Store;
+use crate::model::{DecisionKind, Record, RevisionId, ServedBy, Status};
 
 fn only_master() -> World {
     master_with(App::Agent, Options::default(), false)
@@ -45,10 +44,6 @@ impl World {
 
     fn state(&self, app: App) -> &'static str {
         self.record(app).map_or("none", |record| record.state.name())
-    }
-
-    fn reason(&self, app: App) -> Option<&str> {
-        Some(&self.record(app)?.status.error.as_ref()?.reason)
     }
 
     fn assigned(&self, app: App) -> RevisionId {
@@ -100,14 +95,6 @@ impl World {
 
     fn demote(&mut self) {
         self.inject(Fault::Label(false));
-        self.nudge();
-    }
-
-    fn order(&mut self, amend: impl FnOnce(&mut Orders)) {
-        Store::open_on(self.disk.clone(), super::leader::layout())
-            .unwrap()
-            .amend_orders(amend)
-            .unwrap();
         self.nudge();
     }
 }

@@ -98,8 +98,27 @@ fn a_pod_that_was_missing_long_before_the_rollout_is_no_evidence() {
     world.run_for(2 * MINUTE);
     world.inject(Rollout(Scheduler, Good));
     world.run_for(10 * MINUTE);
+    assert_eq!(world.verdicts(Scheduler), ["proven", "unproven"]);
+    assert_eq!(world.reason(Scheduler), Some("NotChecked"));
+    world.node.cluster.edit(Checkpointer).exists = true;
+    world.until_rest();
     assert_eq!(world.verdicts(Scheduler), ["proven", "proven"]);
-    assert_eq!(world.count(Scheduler, Warning), 1);
+}
+
+#[test]
+fn one_that_idles_and_could_not_be_checked_is_mended_as_status_advises() {
+    let mut world = only_master();
+    world.inject(Fault::DeleteWorkload(Checkpointer));
+    world.run_for(2 * MINUTE);
+    world.inject(Rollout(Scheduler, Idles));
+    world.run_for(2 * MINUTE);
+    world.node.cluster.edit(Checkpointer).exists = true;
+    world.run_for(10 * MINUTE);
+    assert_eq!((world.own_pod(), world.reason(Scheduler)), (None, Some("NotChecked")));
+    world.roll_back_if_not_checked();
+    world.inject(Undo(Scheduler));
+    world.until_rest();
+    assert_eq!(world.count(Scheduler, Proven), 0);
 }
 
 #[test]
