@@ -65,6 +65,9 @@ fn a_pod_with_only_a_liveness_probe_is_judged_by_that() {
     node.api.apply(&pod);
     node.runtime.run(&pod);
     node.wait("it serves", || served_by(&node, "proxy") == "parent");
+    // While the API answers, a proven parent is left to the kubelet's probes.
+    node.api.set_fault(Some(Fault::Down));
+    node.hold("it serves with no API", || served_by(&node, "proxy") == "parent");
     drop(listener);
     node.wait("it only runs", || served_by(&node, "proxy") == "none");
 }
