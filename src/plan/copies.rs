@@ -21,6 +21,9 @@ pub(super) struct Copies<'a> {
     pub(super) checkpoints: Vec<(&'a RevisionId, PodHealth<'a>)>,
     /// Static pods of the same component: someone else's, and a rival's checkpoints.
     foreign: Vec<&'a RuntimePod>,
+    /// As last seen, each with its pod's UID. On a busy node a withdrawn checkpoint can end and be
+    /// removed between two looks, and a parent that lost the port to it must still not be blamed.
+    removed: Vec<(String, Container)>,
 }
 
 pub(super) struct ParentCopy<'a> {
@@ -89,7 +92,7 @@ impl<'a> Copies<'a> {
                 _ => {}
             }
         }
-        history.keep(&copies.pods().collect::<Vec<_>>());
+        copies.removed = history.keep(&copies.pods().collect::<Vec<_>>());
         copies
     }
 
@@ -196,7 +199,10 @@ impl<'a> Copies<'a> {
         let overlaps = |other: &Container| {
             other.exit().is_none_or(|end| end.at >= container.created && other.created <= exit.at)
         };
-        copy.shape.host_network && self.others(copy).flat_map(|pod| &pod.containers).any(overlaps)
+        let listed = self.others(copy).flat_map(|pod| &pod.containers);
+        let is_other = |uid: &String| copy.pod.is_none_or(|pod| pod.uid != *uid);
+        let removed = self.removed.iter().filter(|(uid, _)| is_other(uid)).map(|(_, it)| it);
+        copy.shape.host_network && listed.chain(removed).any(overlaps)
     }
 }
 

@@ -51,6 +51,8 @@ pub(crate) struct History {
     /// The containers whose exit is no news: it has been seen, or we caused it. `None` before the
     /// first look.
     known_exits: Option<BTreeSet<String>>,
+    /// At the last look, each with its pod's UID.
+    containers: Vec<(String, Container)>,
 }
 
 impl History {
@@ -89,13 +91,20 @@ impl History {
         Some(run)
     }
 
-    /// Ends a look: forgets all other pods, and takes the exits of these as seen.
-    pub(super) fn keep(&mut self, pods: &[&RuntimePod]) {
+    /// Ends a look: forgets all other pods, and takes the exits of these as seen. Returns the
+    /// containers that have been removed since the last one, each with its pod's UID.
+    pub(super) fn keep(&mut self, pods: &[&RuntimePod]) -> Vec<(String, Container)> {
         self.runs.retain(|uid, _| pods.iter().any(|pod| pod.uid == *uid));
         let earlier = self.known_exits.take().unwrap_or_default();
         let containers = pods.iter().flat_map(|pod| &pod.containers);
         let known = containers.filter(|c| c.exit().is_some() || earlier.contains(&c.id));
         self.known_exits = Some(known.map(|c| c.id.clone()).collect());
+
+        let listed =
+            pods.iter().flat_map(|p| p.containers.iter().map(|c| (p.uid.clone(), c.clone())));
+        let mut removed = std::mem::replace(&mut self.containers, listed.collect());
+        removed.retain(|(_, old)| !self.containers.iter().any(|(_, new)| new.id == old.id));
+        removed
     }
 
     /// A container that we stop has not crashed, whatever its code. Returns whether this is the

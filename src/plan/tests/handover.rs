@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::scene::{APISERVER, ORDINARY, PERIOD, SCHEDULER, Scene};
-use crate::model::{Action, ContainerKind, DecisionKind, Failure, HoldUp, Role};
+use crate::model::{Action, ContainerKind, DecisionKind, Failure, HoldUp, Origin, Role};
 use crate::plan::Poll;
 
 /// The checkpoint has stepped aside for parent `b`, on revision 2, and has not ended yet.
@@ -41,6 +41,16 @@ fn a_crash_is_a_lost_race_only_if_the_checkpoint_outlived_the_containers_start()
     assert_eq!(scene.verdict('2'), "unproven");
     scene.start_and_crash('b');
     assert_eq!((scene.verdict('2'), scene.active()), ("failed", Some('1')));
+}
+
+#[test]
+fn a_race_is_lost_to_a_checkpoint_that_has_been_removed_since_the_last_look() {
+    let mut scene = handing_over(SCHEDULER);
+    scene.runtime.retain(|pod| !matches!(pod.origin, Origin::Checkpoint { .. }));
+    scene.crash('b');
+    assert_eq!((scene.verdict('2'), scene.state()), ("unproven", "handingOver"));
+    scene.start_and_crash('b');
+    assert_eq!(scene.verdict('2'), "failed");
 }
 
 #[test]
