@@ -9,6 +9,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, delete]
+  # For the readiness gate of a parent that shares its port.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
   # One object at a time, so resourceNames can narrow this to those that the parents use.
   - apiGroups: [""]
     resources: [secrets, configmaps]

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use crate::convert::ObjectRef;
 use crate::model::{
-    ApiNode, Evidence, Images, Now, PodRef, ProbeResult, ProbeTarget, Reach, RuntimePod, WorkloadId,
+    ApiNode, Evidence, Gate, Images, Now, PodRef, PortView, ProbeResult, ProbeTarget, Reach,
+    RuntimePod, Steering, WorkloadId,
 };
 use crate::observe::api::{Fetched, Pods, TokenOrder};
 use crate::store::Store;
@@ -28,6 +29,9 @@ pub(crate) trait Host {
     /// As of the last [`Host::ask_runtime`].
     fn runtime(&self) -> RuntimeView<'_>;
 
+    /// New connections go where these say, until the next pass says otherwise.
+    fn steer(&mut self, ports: BTreeMap<u16, Steering>);
+
     /// Only begins to. A stop that fails is asked for again by the next plan.
     async fn stop(&mut self, containers: &[(String, Duration)]);
 
@@ -46,6 +50,8 @@ pub(crate) struct ApiView {
     pub(crate) evidence: BTreeMap<WorkloadId, Evidence>,
     /// Of [`Wants::deletion`].
     pub(crate) is_deletion_refused: bool,
+    /// Of [`Wants::gates`].
+    pub(crate) is_gate_refused: bool,
 }
 
 pub(crate) struct RuntimeQuery<'a> {
@@ -53,7 +59,9 @@ pub(crate) struct RuntimeQuery<'a> {
     pub(crate) pods: BTreeSet<&'a str>,
     /// Each with whether its configuration matters.
     pub(crate) images: BTreeMap<&'a str, bool>,
-    /// Older answers about images will do.
+    /// Those that may be shared.
+    pub(crate) ports: BTreeSet<u16>,
+    /// Older answers about images will do, and about ports while no container changes.
     pub(crate) is_at_rest: bool,
     /// The node's address as last heard from the API.
     pub(crate) address: Option<IpAddr>,
@@ -65,6 +73,7 @@ pub(crate) struct RuntimeView<'a> {
     pub(crate) images: &'a Images,
     /// By container ID.
     pub(crate) probes: BTreeMap<String, ProbeResult>,
+    pub(crate) ports: BTreeMap<u16, PortView>,
     /// Of [`Wants::etcd`].
     pub(crate) etcd_is_down: bool,
     pub(crate) address: Option<IpAddr>,
@@ -79,6 +88,7 @@ pub(crate) struct Wants {
     /// The apiserver whose etcd is in doubt.
     pub(crate) etcd: Option<WorkloadId>,
     pub(crate) deletion: Option<PodRef>,
+    pub(crate) gates: BTreeMap<PodRef, Gate>,
     pub(crate) cluster_age: bool,
     pub(crate) relist: Option<Relist>,
     /// The API may be looked at less often.

@@ -13,7 +13,7 @@ use super::saver::{SaveContext, Saver};
 use super::spares::Spares;
 use super::writers::{Write, Writers};
 use crate::model::{
-    Action, Decision, Observed, Problem, Progress, Records, State, WorkloadId, pod,
+    Action, Decision, Observed, Problem, Progress, Records, Shape, State, WorkloadId, pod,
 };
 use crate::observe::FaultLog;
 use crate::observe::api::Pods;
@@ -99,6 +99,7 @@ impl Leader {
             runtime: runtime.pods.ok(),
             images: &runtime.images.present,
             probes: &runtime.probes,
+            ports: &runtime.ports,
             address: runtime.address,
             etcd_is_down: runtime.etcd_is_down,
             api: api.reach,
@@ -106,6 +107,7 @@ impl Leader {
             node: api.node.as_ref(),
             evidence: &api.evidence,
             is_deletion_refused: api.is_deletion_refused,
+            is_gate_refused: api.is_gate_refused,
             faults: &self.faults,
         };
         let mut plan = self.planner.plan(&mut self.records, observed, host.now());
@@ -123,6 +125,8 @@ impl Leader {
 
     /// Returns the decisions that have come true, and whether the checkpointer has uninstalled.
     pub(crate) async fn act(&mut self, plan: Plan, host: &mut impl Host) -> (Vec<Decision>, bool) {
+        // Clients must have left a copy before it is stopped, and need not wait for the disk.
+        host.steer(plan.steering);
         for (id, action) in &plan.actions {
             if matches!(action, Action::Erase | Action::Uninstall) {
                 self.writers.cancel(id);
@@ -150,6 +154,7 @@ impl Leader {
             etcd: plan.etcd,
             // The next leader must find out why the pod went.
             deletion: plan.deletion.filter(|_| *self.store.records() == self.records),
+            gates: plan.gates,
             cluster_age: plan.asks_cluster_age,
             relist: relist.or(plan.relist.then_some(Relist::Pods)),
             is_at_rest: plan.deadlines.is_at_rest(),
@@ -239,6 +244,7 @@ impl Leader {
         let mut query = RuntimeQuery {
             pods: parents.map(String::as_str).collect(),
             images: self.store.on_disk().images().map(|image| (image, false)).collect(),
+            ports: self.store.on_disk().shapes().filter_map(Shape::shared_port).collect(),
             is_at_rest: self.deadlines.is_at_rest(),
             address: self.store.header().address,
         };
@@ -247,6 +253,7 @@ impl Leader {
             listed.filter(|p| p.summary.opts_in || self.records.contains_key(&p.summary.workload))
         {
             query.pods.insert(&parent.summary.uid);
+            query.ports.extend(parent.summary.shape.shared_port());
             for image in parent.summary.shape.images() {
                 let runs_its_own =
                     |c: &Value| c["image"] == image && pod::items(&c["command"]).len() == 0;

@@ -12,8 +12,9 @@ use tokio::sync::Notify;
 
 use super::holder::Holder;
 use super::host::{ApiView, Host, Relist, RuntimeQuery, RuntimeView, Wants};
+use super::ports::Ports;
 use crate::convert::ObjectRef;
-use crate::model::{Hold, Now, RevisionId, RuntimePod, WorkloadId};
+use crate::model::{Hold, Now, RevisionId, RuntimePod, Steering, WorkloadId};
 use crate::observe::api::{Api, Fetched, TokenOrder};
 use crate::observe::cri::{Client, ImageCache, Runtime};
 use crate::observe::task::{self, Task};
@@ -22,6 +23,8 @@ use crate::store::Store;
 
 const IMAGES_AT_REST: Duration = Duration::from_mins(1);
 const IMAGES_IN_DOUBT: Duration = Duration::from_secs(2);
+/// Of the runtime in one pass, while listeners keep coming and going.
+const MOST_LISTS: usize = 3;
 
 pub(crate) struct Machine {
     pub(crate) api: Api,
@@ -33,6 +36,7 @@ pub(crate) struct Machine {
     address: Option<IpAddr>,
     holder: Holder,
     probes: Probes,
+    ports: Ports,
     /// With the revisions that it was started for.
     etcd: Option<(Vec<RevisionId>, EtcdWatch)>,
     /// By container ID.
@@ -50,6 +54,7 @@ impl Machine {
             address: None,
             holder: Holder::new(client.clone(), wake.clone()),
             probes: Probes::new(client.clone(), Some(api.caller()), wake.clone()),
+            ports: Ports::default(),
             stopping: BTreeMap::new(),
             faults: Rc::default(),
             etcd: None,
@@ -66,6 +71,22 @@ impl Machine {
     /// A stop that is cut short would never come to the kill.
     pub(crate) async fn await_stops(&mut self) {
         join_all(std::mem::take(&mut self.stopping).into_values()).await;
+    }
+
+    /// The plan tells whose each listener is by when it came, so the two must be of one moment.
+    async fn list(&mut self, query: &RuntimeQuery<'_>) -> Result<Vec<RuntimePod>, String> {
+        let mut lists = 0;
+        loop {
+            let running = self.runtime.pods(|uid| query.pods.contains(uid)).await;
+            let running = running.map_err(|error| format!("{error:#}"));
+            lists += 1;
+            let is_as_before = query.is_at_rest
+                && running == self.running
+                && self.ports.views.keys().eq(&query.ports);
+            if is_as_before || !self.ports.look(&query.ports) || lists == MOST_LISTS {
+                return running;
+            }
+        }
     }
 
     fn watch_etcd(&mut self, of: Option<&WorkloadId>, store: &Store) {
@@ -100,6 +121,7 @@ impl Host for Machine {
             server: self.api.server(),
             evidence: self.api.evidence(),
             is_deletion_refused: self.api.is_deletion_refused(),
+            is_gate_refused: self.api.is_gate_refused(),
         }
     }
 
@@ -113,8 +135,7 @@ impl Host for Machine {
 
     async fn ask_runtime(&mut self, query: RuntimeQuery<'_>) {
         self.address = observe::address::current(query.address);
-        let running = self.runtime.pods(|uid| query.pods.contains(uid)).await;
-        let running = running.map_err(|error| format!("{error:#}"));
+        let running = self.list(&query).await;
         if let Some(pods) = running.as_ref().ok().filter(|_| running != self.running) {
             self.api.set_local_pods(pods);
             // A container that comes or goes may be the API's.
@@ -138,8 +159,15 @@ impl Host for Machine {
             pods: self.running.as_deref().map_err(String::as_str),
             images: &self.image_cache.images,
             probes: self.probes.results(),
+            ports: self.ports.views.clone(),
             etcd_is_down: self.etcd.as_ref().is_some_and(|(_, etcd)| etcd.is_down()),
             address: self.address,
+        }
+    }
+
+    fn steer(&mut self, ports: BTreeMap<u16, Steering>) {
+        if self.ports.steer(ports) {
+            self.wake.notify_one();
         }
     }
 
@@ -178,6 +206,7 @@ impl Host for Machine {
         self.api.want_tokens(wants.tokens);
         self.api.want_evidence(&wants.evidence, |id| store.read_best_draft(id));
         self.api.want_deletion(wants.deletion);
+        self.api.want_gates(wants.gates);
         self.api.want_cluster_age(wants.cluster_age);
         self.api.set_doubt(!wants.is_at_rest);
         match wants.relist {

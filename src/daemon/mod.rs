@@ -11,6 +11,8 @@ mod leader;
 mod lock;
 mod machine;
 mod own_apiserver;
+mod ports;
+mod reuseport;
 mod saver;
 mod spares;
 mod tokens;

@@ -28,7 +28,7 @@ pub(crate) enum Action {
     Uninstall,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct PodRef {
     pub(crate) namespace: String,
     pub(crate) name: String,

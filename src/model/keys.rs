@@ -10,6 +10,9 @@ pub(crate) const ESSENTIAL: &str = "pod-checkpointer/essential";
 /// On a parent: the kubelet lets a pod with no pull secret use its images.
 pub(crate) const PULL_SECRETS_OPTIONAL: &str = "pod-checkpointer/pull-secrets-optional";
 
+/// A parent's readiness gate, which opens once its own process has been seen to serve.
+pub(crate) const SERVES_GATE: &str = "pod-checkpointer/serves";
+
 /// On a checkpoint: its parent's name.
 pub(crate) const CHECKPOINT_OF: &str = "checkpointer.alpha.coreos.com/checkpoint-of";
 /// On a checkpoint: its parent's UID.

@@ -9,7 +9,9 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::reason::Problem;
 use super::record::{Crash, KubeletLimits, Orders, Record};
-use crate::model::{Component, ContainerKind, ProbeResult, RevisionId, Role, Shape, WorkloadId};
+use crate::model::{
+    Component, ContainerKind, PortView, ProbeResult, RevisionId, Role, Shape, WorkloadId,
+};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Now {
@@ -28,6 +30,8 @@ pub(crate) struct Observed<'a> {
     pub(crate) images: &'a BTreeMap<String, bool>,
     /// The last result of each probe that the previous plan asked for, by container ID.
     pub(crate) probes: &'a BTreeMap<String, ProbeResult>,
+    /// Every port that a stored revision or a parent shares.
+    pub(crate) ports: &'a BTreeMap<u16, PortView>,
     /// This node's.
     pub(crate) address: Option<IpAddr>,
     /// It does not answer where any of the apiserver's revisions would look, if the previous plan asked.
@@ -41,6 +45,8 @@ pub(crate) struct Observed<'a> {
     pub(crate) evidence: &'a BTreeMap<WorkloadId, Evidence>,
     /// The API will not delete the pod that the previous plan named.
     pub(crate) is_deletion_refused: bool,
+    /// The API will not set a readiness gate as the previous plan asked.
+    pub(crate) is_gate_refused: bool,
     /// Actions of earlier plans that failed.
     pub(crate) faults: &'a BTreeMap<WorkloadId, Problem>,
 }
@@ -156,8 +162,16 @@ pub(crate) struct ApiPod {
     pub(crate) shape: Rc<Shape>,
     pub(crate) node_selector: BTreeMap<String, String>,
     pub(crate) hold_up: Option<HoldUp>,
+    /// Our readiness gate, if it has it.
+    pub(crate) gate: Option<Gate>,
     /// What the last attempt to save it came to. `None` if there was none.
     pub(crate) saved: Option<Saved>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Gate {
+    Closed,
+    Open,
 }
 
 /// Why the kubelet says that a pod is not starting.
@@ -229,6 +243,7 @@ impl<'a> Observed<'a> {
             runtime,
             images: const { &BTreeMap::new() },
             probes: const { &BTreeMap::new() },
+            ports: const { &BTreeMap::new() },
             address: None,
             etcd_is_down: false,
             api: Reach::Unknown,
@@ -236,6 +251,7 @@ impl<'a> Observed<'a> {
             node: None,
             evidence: const { &BTreeMap::new() },
             is_deletion_refused: false,
+            is_gate_refused: false,
             faults: const { &BTreeMap::new() },
         }
     }
@@ -255,8 +271,12 @@ impl OnDisk {
     }
 
     /// Of every stored revision.
+    pub(crate) fn shapes(&self) -> impl Iterator<Item = &Shape> {
+        self.revisions.values().flat_map(BTreeMap::values).map(|stored| &*stored.shape)
+    }
+
     pub(crate) fn images(&self) -> impl Iterator<Item = &str> {
-        self.revisions.values().flat_map(BTreeMap::values).flat_map(|stored| stored.shape.images())
+        self.shapes().flat_map(Shape::images)
     }
 
     pub(crate) fn manifest(&self, id: &WorkloadId, revision: &RevisionId) -> Option<&OurManifest> {

@@ -5,6 +5,8 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::pod::{self, items, text};
+use super::shared_port::ProbedListener;
+use super::workload::Component;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Probe {
@@ -48,12 +50,15 @@ pub(crate) struct ProbeTarget {
     pub(crate) apiserver: Option<Endpoint>,
     /// The sandbox that has the address, for a pod off the host's network.
     pub(crate) sandbox: Option<String>,
+    pub(crate) listener: Option<ProbedListener>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ProbeResult {
     Passes,
     Fails,
+    /// It answers a request, and says that it is not ready.
+    NotReady,
     /// An apiserver passes its own probe, and keeps refusing the daemon's credential or offering a
     /// certificate that is not trusted.
     RejectsCredential,
@@ -61,10 +66,21 @@ pub(crate) enum ProbeResult {
 
 impl Probe {
     /// The best that it has. One that would be restarted for failing is at least not ready.
-    pub(super) fn of(container: &Value, apiserver: Option<Endpoint>) -> Option<Self> {
-        Self::declared(container, "readinessProbe")
-            .or_else(|| apiserver.map(Self::for_apiserver))
-            .or_else(|| Self::declared(container, "livenessProbe"))
+    pub(super) fn of(
+        container: &Value,
+        component: Option<(Component, Endpoint)>,
+        shares_port: bool,
+    ) -> Option<Self> {
+        // An apiserver runs on long after it has closed its port, so "it runs" is never enough.
+        let apiserver = component.clone().filter(|(it, _)| *it == Component::Apiserver);
+        let best = Self::declared(container, "readinessProbe")
+            .or_else(|| apiserver.map(Self::for_component))
+            .or_else(|| Self::declared(container, "livenessProbe"));
+        // Only a request to the shared port can be steered to this very process.
+        let Some((component, endpoint)) = component.filter(|_| shares_port) else { return best };
+        let is_steered =
+            |it: &Self| matches!(&it.action, ProbeAction::Http(to, _) if to.port == endpoint.port);
+        best.filter(is_steered).or_else(|| Some(Self::for_component((component, endpoint))))
     }
 
     fn declared(container: &Value, field: &str) -> Option<Self> {
@@ -90,9 +106,9 @@ impl Probe {
         Some(Self { action, timeout: Duration::from_secs(seconds) })
     }
 
-    /// An apiserver runs on long after it has closed its port, so "it runs" is never enough.
-    fn for_apiserver(endpoint: Endpoint) -> Self {
-        let (path, headers) = ("/readyz".to_owned(), Vec::new());
+    fn for_component((component, endpoint): (Component, Endpoint)) -> Self {
+        let path = if component == Component::Apiserver { "/readyz" } else { "/healthz" };
+        let (path, headers) = (path.to_owned(), Vec::new());
         let request = HttpRequest { tls: true, path, headers, refusal_passes: true };
         Self { action: ProbeAction::Http(endpoint, request), timeout: Duration::from_secs(5) }
     }
@@ -146,5 +162,7 @@ mod tests {
         assert_eq!(port_and_path(&container), (443, "/readyz".to_owned()));
         container["readinessProbe"] = json!({"exec": {"command": ["true"]}});
         assert!(matches!(action(&container), Some(ProbeAction::Exec { .. })));
+        container["args"] = json!(["--permit-port-sharing"]);
+        assert_eq!(port_and_path(&container), (443, "/readyz".to_owned()));
     }
 }

@@ -10,7 +10,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::reason::Problem;
-use crate::model::{ParentName, RevisionId, Role, WorkloadId};
+use crate::model::{ParentName, PortRecord, RevisionId, Role, WorkloadId};
 
 pub(crate) type Records = BTreeMap<WorkloadId, Record>;
 
@@ -43,6 +43,8 @@ pub(crate) struct Record {
     pub(crate) failed_experiments: u8,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) replacement_check: Option<ReplacementCheck>,
+    #[serde(skip_serializing_if = "PortRecord::is_empty")]
+    pub(crate) port: PortRecord,
     pub(crate) status: Status,
 }
 
@@ -162,6 +164,9 @@ pub(crate) struct Status {
     /// The latest since a parent last served, lost races for a port aside.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) crash: Option<Crash>,
+    /// Why a component's copies take turns at their port, rather than share it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) not_steered: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -13,7 +13,7 @@ pub(crate) struct Shape {
     pub(crate) host_network: bool,
     /// The component that it runs on the host's network, with its port.
     pub(crate) component_port: Option<(Component, u16)>,
-    pub(crate) shares_port: bool,
+    pub(crate) sharing: Sharing,
     /// An image that is present then says nothing of whether the pod can start.
     pub(crate) pulls_always: bool,
     /// How long its start-up probes may fail before the kubelet gives up.
@@ -27,12 +27,25 @@ pub(crate) struct Shape {
     pub(crate) priority: i64,
 }
 
+/// Whether two copies may listen on its port at once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Sharing {
+    #[default]
+    NotPermitted,
+    /// Two schedulers or controller managers would both act.
+    NoLeaderElection,
+    /// They may, but the daemon cannot join in: the kernel shares a port within one user.
+    NotRoot,
+    Permitted,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ContainerShape {
     pub(crate) name: String,
     pub(crate) kind: ContainerKind,
     pub(crate) image: String,
     pub(crate) probe: Option<Probe>,
+    pub(crate) is_component: bool,
     /// Where it listens, if it is an apiserver.
     pub(crate) apiserver: Option<Endpoint>,
     pub(crate) reads_host_ip: bool,
@@ -58,7 +71,8 @@ impl Shape {
             name: pod::text(&container["name"]).to_owned(),
             kind,
             image: pod::text(&container["image"]).to_owned(),
-            probe: Probe::of(container, apiserver(container)),
+            probe: Probe::of(container, endpoint(container), permits_sharing(container)),
+            is_component: component_port(container).is_some(),
             apiserver: apiserver(container),
             reads_host_ip: node_address::is_read(container, &node_address::HOST_FIELDS),
         });
@@ -69,8 +83,9 @@ impl Shape {
             containers: containers.collect(),
             host_network,
             component_port: pod::containers(pod).find_map(component_port).filter(|_| host_network),
-            shares_port: pod::containers(pod)
-                .any(|container| pod::flag(container, "permit-port-sharing") == Some("true")),
+            sharing: pod::containers(pod)
+                .find(|container| permits_sharing(container))
+                .map_or(Sharing::NotPermitted, |container| Sharing::with_flag(container, spec)),
             pulls_always: pod::containers(pod).any(|c| c["imagePullPolicy"] == "Always"),
             start_up_budget: pod::containers(pod)
                 .map(start_up_budget)
@@ -86,6 +101,15 @@ impl Shape {
                     .any(|c| node_address::is_read(c, &node_address::POD_FIELDS)),
             priority: spec["priority"].as_i64().unwrap_or_default(),
         }
+    }
+
+    pub(crate) fn shares_port(&self) -> bool {
+        matches!(self.sharing, Sharing::Permitted | Sharing::NotRoot)
+    }
+
+    /// Its port, if connections could be steered on it.
+    pub(crate) fn shared_port(&self) -> Option<u16> {
+        self.component_port.filter(|_| self.sharing == Sharing::Permitted).map(|(_, port)| port)
     }
 
     pub(crate) fn of_kind(&self, kind: ContainerKind) -> impl Iterator<Item = &ContainerShape> {
@@ -110,6 +134,37 @@ impl Shape {
     }
 }
 
+impl Sharing {
+    /// Of a container of this pod spec, once it has [`PERMIT_PORT_SHARING`].
+    pub(crate) fn with_flag(container: &Value, spec: &Value) -> Self {
+        let has_lease = component_port(container).is_some_and(|(it, _)| it != Component::Apiserver);
+        // It is on by default, but a file that we cannot see may turn it off.
+        let elects = pod::flag(container, "leader-elect")
+            .map_or(pod::flag(container, "config").is_none(), pod::is_true);
+        let user = [container, spec].map(|it| it["securityContext"]["runAsUser"].as_u64());
+        match user.into_iter().flatten().next() {
+            _ if has_lease && !elects => Self::NoLeaderElection,
+            Some(1..) => Self::NotRoot,
+            _ => Self::Permitted,
+        }
+    }
+
+    pub(crate) fn obstacle(self) -> Option<&'static str> {
+        match self {
+            Self::NotPermitted => Some("it lacks --permit-port-sharing=true"),
+            Self::NoLeaderElection => Some("it lacks --leader-elect=true"),
+            Self::NotRoot => Some("it does not run as root"),
+            Self::Permitted => None,
+        }
+    }
+}
+
+pub(crate) const PERMIT_PORT_SHARING: &str = "permit-port-sharing";
+
+fn permits_sharing(container: &Value) -> bool {
+    pod::flag(container, PERMIT_PORT_SHARING).is_some_and(pod::is_true)
+}
+
 /// By its program, which may follow the launcher's three words and hyperkube. A label is not enough:
 /// a component's helper may share it.
 pub(crate) fn component_port(container: &Value) -> Option<(Component, u16)> {
@@ -121,9 +176,14 @@ pub(crate) fn component_port(container: &Value) -> Option<(Component, u16)> {
     Some((component, port.map_or(Some(component.default_port()), |port| port.parse().ok())?))
 }
 
+fn endpoint(container: &Value) -> Option<(Component, Endpoint)> {
+    let (component, port) = component_port(container)?;
+    let host = pod::flag(container, "bind-address").map(str::to_owned);
+    Some((component, Endpoint { host, port }))
+}
+
 fn apiserver(container: &Value) -> Option<Endpoint> {
-    let (Component::Apiserver, port) = component_port(container)? else { return None };
-    Some(Endpoint { host: pod::flag(container, "bind-address").map(str::to_owned), port })
+    endpoint(container).filter(|(it, _)| *it == Component::Apiserver).map(|(_, endpoint)| endpoint)
 }
 
 fn start_up_budget(container: &Value) -> Duration {
@@ -155,6 +215,26 @@ mod tests {
         );
         assert_eq!(port(false, "kube-scheduler"), None);
         assert_eq!(port(true, "exporter --of kube-scheduler"), None);
+    }
+
+    #[test]
+    fn a_port_is_shared_only_by_root_and_with_leader_election() {
+        let sharing = |user: u64, command: &str| {
+            let containers = json!([{"command": command.split(' ').collect::<Vec<_>>()}]);
+            let spec = json!({"securityContext": {"runAsUser": user}, "containers": containers});
+            Shape::of(&json!({"spec": spec})).sharing
+        };
+        for (user, flags, expected) in [
+            (0, "--leader-elect=true", Sharing::NotPermitted),
+            (0, "--permit-port-sharing=false", Sharing::NotPermitted),
+            (0, "--permit-port-sharing", Sharing::Permitted),
+            (7, "--permit-port-sharing", Sharing::NotRoot),
+            (0, "--permit-port-sharing --leader-elect=false", Sharing::NoLeaderElection),
+            (0, "--permit-port-sharing --config=file", Sharing::NoLeaderElection),
+            (0, "--permit-port-sharing --config=file --leader-elect", Sharing::Permitted),
+        ] {
+            assert_eq!(sharing(user, &format!("kube-scheduler {flags}")), expected, "{flags}");
+        }
     }
 
     #[test]

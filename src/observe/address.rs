@@ -11,12 +11,16 @@ pub(crate) fn current(last_heard: Option<IpAddr>) -> Option<IpAddr> {
 
 /// By its interfaces. That an address can be bound shows nothing: keepalived sets `ip_nonlocal_bind`.
 pub(crate) fn is_local(address: IpAddr) -> bool {
+    address.is_loopback() || is_assigned(address)
+}
+
+pub(crate) fn is_assigned(address: IpAddr) -> bool {
     let assigned = getifaddrs().into_iter().flatten().filter_map(|interface| interface.address);
     let mut assigned = assigned.filter_map(|socket| {
         let v4 = socket.as_sockaddr_in().map(|v4| IpAddr::from(v4.ip()));
         v4.or(socket.as_sockaddr_in6().map(|v6| v6.ip().into()))
     });
-    address.is_loopback() || assigned.any(|own| own == address)
+    assigned.any(|own| own == address)
 }
 
 /// Connecting a UDP socket chooses a route, and sends nothing.

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use http_body_util::Empty;
 use hyper::body::Bytes;
 use hyper_util::rt::TokioIo;
@@ -15,22 +15,24 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use super::{address, cri, grpc};
+use super::{address, cri, grpc, listeners};
 use crate::convert::probe_word;
-use crate::model::{Endpoint, HttpRequest, Probe, ProbeAction};
+use crate::model::{Endpoint, HttpRequest, Probe, ProbeAction, ProbeResult};
 
 /// The container to probe, and the ways to reach it.
 pub(super) struct Probed {
     pub(super) container: String,
     /// For a pod off the host's network.
     pub(super) sandbox: Option<String>,
+    /// Its listener's index, on a shared port.
+    pub(super) listener: Option<usize>,
     /// The node's address as last heard.
     pub(super) node_address: Option<IpAddr>,
     pub(super) runtime: cri::Client,
 }
 
 impl Probed {
-    pub(super) async fn passes(&self, Probe { action, timeout }: &Probe) -> bool {
+    pub(super) async fn ask(&self, Probe { action, timeout }: &Probe) -> ProbeResult {
         let attempt = async {
             match action {
                 ProbeAction::Tcp(endpoint) => self.connect(endpoint).await.map(|_| true),
@@ -53,7 +55,11 @@ impl Probed {
         // The runtime times a command itself, and only from when it has started it.
         let is_exec = matches!(action, ProbeAction::Exec { .. });
         let limit = if is_exec { Duration::MAX } else { *timeout };
-        matches!(tokio::time::timeout(limit, attempt).await, Ok(Ok(true)))
+        match tokio::time::timeout(limit, attempt).await {
+            Ok(Ok(true)) => ProbeResult::Passes,
+            Ok(Ok(false)) => ProbeResult::NotReady,
+            Ok(Err(_)) | Err(_) => ProbeResult::Fails,
+        }
     }
 
     /// An address that is not this node's is never used: it might be another master's, or a load
@@ -73,10 +79,12 @@ impl Probed {
 
     /// To the first address that accepts.
     async fn connect(&self, endpoint: &Endpoint) -> Result<(TcpStream, SocketAddr)> {
-        let stream = TcpStream::connect(self.addresses(endpoint).await.as_slice()).await?;
-        stream.set_nodelay(true)?;
-        let peer = stream.peer_addr()?;
-        Ok((stream, peer))
+        for address in self.addresses(endpoint).await {
+            if let Ok(stream) = listeners::connect(address, self.listener).await {
+                return Ok((stream, address));
+            }
+        }
+        bail!("no address accepts a connection")
     }
 }
 

@@ -10,9 +10,9 @@ use tokio::sync::Notify;
 
 use super::api::Caller;
 use super::clock::now;
-use super::cri;
 use super::probe::Probed;
 use super::task::{self, Task};
+use super::{cri, listeners};
 use crate::model::{ProbeAction, ProbeResult, ProbeTarget};
 use crate::plan::Timer;
 
@@ -32,7 +32,7 @@ pub(crate) struct Probes {
     caller: Option<Caller>,
     wake: Rc<Notify>,
     /// By container ID.
-    running: BTreeMap<String, (Latest, Task)>,
+    running: BTreeMap<String, (Latest, ProbeTarget, Task)>,
 }
 
 impl Probes {
@@ -43,7 +43,7 @@ impl Probes {
     pub(crate) fn results(&self) -> BTreeMap<String, ProbeResult> {
         self.running
             .iter()
-            .filter_map(|(id, (result, _))| Some((id.clone(), result.get()?)))
+            .filter_map(|(id, (result, ..))| Some((id.clone(), result.get()?)))
             .collect()
     }
 
@@ -52,15 +52,26 @@ impl Probes {
         wanted: BTreeMap<String, ProbeTarget>,
         node_address: Option<IpAddr>,
     ) {
-        self.running.retain(|container, _| wanted.contains_key(container));
+        let mut earlier = std::mem::take(&mut self.running);
         for (container, target) in wanted {
-            self.running.entry(container.clone()).or_insert_with(|| {
-                let (sandbox, runtime) = (target.sandbox.clone(), self.runtime.clone());
-                let probed = Probed { container, sandbox, node_address, runtime };
-                let (latest, caller, wake) =
-                    (Latest::default(), self.caller.clone(), self.wake.clone());
-                (latest.clone(), task::spawn(repeat(probed, target, caller, latest, wake)))
-            });
+            let probe = match earlier.remove(&container) {
+                Some(probe) if probe.1 == target => probe,
+                // Its listener may have another index, and is still the process that was probed.
+                outdated => {
+                    let latest = outdated.map(|(latest, ..)| latest).unwrap_or_default();
+                    let probed = Probed {
+                        container: container.clone(),
+                        sandbox: target.sandbox.clone(),
+                        listener: target.listener.as_ref().map(|listener| listener.index),
+                        node_address,
+                        runtime: self.runtime.clone(),
+                    };
+                    let (caller, wake) = (self.caller.clone(), self.wake.clone());
+                    let probing = repeat(probed, target.clone(), caller, latest.clone(), wake);
+                    (latest, target, task::spawn(probing))
+                }
+            };
+            self.running.insert(container, probe);
         }
     }
 }
@@ -75,6 +86,12 @@ async fn repeat(
     let (mut failures, mut rejecting) = (0_u8, Timer::default());
     loop {
         let answer = ask(&probed, &target, caller.as_ref()).await;
+        if !target.listener.as_ref().is_none_or(listeners::is_current) {
+            // Another process may have answered. The next plan names the listener anew.
+            wake.notify_one();
+            tokio::time::sleep(WHILE_FAILING).await;
+            continue;
+        }
         failures = if answer == ProbeResult::Passes { 0 } else { failures.saturating_add(1) };
         let had_passed = latest.get() == Some(ProbeResult::Passes);
         let result = if rejecting.run_while(answer == ProbeResult::RejectsCredential, now())
@@ -83,8 +100,10 @@ async fn repeat(
             ProbeResult::RejectsCredential
         } else if failures == 0 || (had_passed && failures < FAILURES_IN_A_ROW) {
             ProbeResult::Passes
-        } else {
+        } else if answer == ProbeResult::Fails {
             ProbeResult::Fails
+        } else {
+            ProbeResult::NotReady
         };
         if latest.replace(Some(result)) != Some(result) {
             wake.notify_one();
@@ -97,9 +116,10 @@ async fn repeat(
 }
 
 async fn ask(probed: &Probed, target: &ProbeTarget, caller: Option<&Caller>) -> ProbeResult {
-    match (probed.passes(&target.probe).await, target.apiserver.as_ref().zip(caller)) {
-        (false, _) => ProbeResult::Fails,
-        (true, Some((endpoint, caller))) => caller.ask(&probed.addresses(endpoint).await).await,
-        (true, None) => ProbeResult::Passes,
+    match (probed.ask(&target.probe).await, target.apiserver.as_ref().zip(caller)) {
+        (ProbeResult::Passes, Some((endpoint, caller))) => {
+            caller.ask(&probed.addresses(endpoint).await, probed.listener).await
+        }
+        (result, _) => result,
     }
 }

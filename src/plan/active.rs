@@ -9,6 +9,7 @@ use super::choice::{Recovery, Suspect};
 use super::crash_loop::CrashLoops;
 use super::deadline::Timer;
 use super::health::{Health, PodHealth};
+use super::takeover::Takeover;
 use super::workload::Workload;
 use crate::model::{Failure, RevisionId};
 
@@ -19,6 +20,7 @@ pub(super) struct Active {
     pub(super) revision: RevisionId,
     /// When this revision entered its present state.
     pub(super) since: Instant,
+    pub(super) takeover: Takeover,
     pod: PodWatch,
 }
 
@@ -48,7 +50,7 @@ pub(super) enum CheckpointNews {
 
 impl Active {
     pub(super) fn new(revision: RevisionId, since: Instant) -> Self {
-        Self { revision, since, pod: PodWatch::default() }
+        Self { revision, since, takeover: Takeover::default(), pod: PodWatch::default() }
     }
 
     pub(super) fn watch_new_pod(&mut self) {
@@ -57,7 +59,7 @@ impl Active {
 
     /// For a time in which nothing was seen.
     pub(super) fn restart(&mut self, now: Instant) {
-        self.since = now;
+        (self.since, self.takeover) = (now, Takeover::default());
         self.pod.unready.reset();
     }
 

@@ -1,14 +1,15 @@
 //! The pods that run one workload on this node, and which of them serves.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
 use super::deadline::Clock;
-use super::health::{Health, History, PodHealth};
+use super::health::{Health, History, PodHealth, PortUser};
 use super::rivals::Rivals;
 use crate::model::{
-    Container, Exit, HoldUp, Observed, OnDisk, Origin, Parent, ParentName, ParentPhase, Record,
-    RevisionId, Role, RuntimePod, ServedBy, Shape, WorkloadId,
+    Container, Exit, Gate, HoldUp, Observed, OnDisk, Origin, Parent, ParentName, ParentPhase,
+    Record, RevisionId, Role, RuntimePod, ServedBy, Shape, WorkloadId,
 };
 
 /// `MaxCrashLoopBackOff` in Kubernetes' `pkg/kubelet/kubelet.go`.
@@ -20,16 +21,19 @@ pub(super) struct Copies<'a> {
     /// Withdrawn ones too.
     pub(super) checkpoints: Vec<(&'a RevisionId, PodHealth<'a>)>,
     /// Static pods of the same component: someone else's, and a rival's checkpoints.
-    foreign: Vec<&'a RuntimePod>,
-    /// As last seen, each with its pod's UID. On a busy node a withdrawn checkpoint can end and be
-    /// removed between two looks, and a parent that lost the port to it must still not be blamed.
-    removed: Vec<(String, Container)>,
+    pub(super) foreign: Vec<&'a RuntimePod>,
+    /// With those of the last look. On a busy node a withdrawn checkpoint can end and be removed
+    /// between two looks, and a parent that lost the port to it must still not be blamed.
+    port_users: Vec<PortUser>,
+    /// The ports on which this workload's connections can be steered.
+    steerable: BTreeSet<u16>,
 }
 
 pub(super) struct ParentCopy<'a> {
     pub(super) uid: String,
     pub(super) known: Parent,
     pub(super) hold_up: Option<&'a HoldUp>,
+    pub(super) gate: Option<Gate>,
     pub(super) copy: PodHealth<'a>,
 }
 
@@ -60,6 +64,7 @@ impl<'a> Copies<'a> {
                 uid: uid.clone(),
                 known: known.clone(),
                 hold_up: in_api.and_then(|pod| pod.hold_up.as_ref()),
+                gate: in_api.and_then(|pod| pod.gate),
                 copy: assess(runtime.iter().find(|pod| pod.uid == *uid), shape),
             });
         }
@@ -86,18 +91,38 @@ impl<'a> Copies<'a> {
                         uid: pod.uid.clone(),
                         known: Parent { name, created, ..Parent::default() },
                         hold_up: None,
+                        gate: None,
                         copy: assess(Some(pod), None),
                     });
                 }
                 _ => {}
             }
         }
-        copies.removed = history.keep(&copies.pods().collect::<Vec<_>>());
+        let ports = observed.ports.iter().filter(|_| rivals.chosen_over(id).is_none());
+        copies.steerable = ports.filter(|(_, it)| it.fault.is_none()).map(|(it, _)| *it).collect();
+        history.keep(&copies.pods().collect::<Vec<_>>());
+        copies.port_users = history.with_removed(copies.listed_port_users());
         copies
     }
 
-    /// What serves, and its revision. A checkpoint goes before its parent, the checkpointer's own
-    /// aside. `is_trusted` says whether a copy that only runs is taken to serve.
+    fn listed_port_users(&self) -> Vec<PortUser> {
+        let own = self.all().filter(|copy| copy.shape.host_network);
+        let own = own.filter_map(|copy| Some((copy.pod?, self.steered_port(&copy.shape))));
+        let pods = own.chain(self.foreign.iter().map(|pod| (*pod, None)));
+        let users = pods.flat_map(|(pod, steered_port)| {
+            let user = move |container| PortUser { pod: pod.uid.clone(), container, steered_port };
+            pod.containers.iter().cloned().map(user)
+        });
+        users.collect()
+    }
+
+    /// The port of such a pod, if it could start beside another and get no client.
+    pub(super) fn steered_port(&self, shape: &Shape) -> Option<u16> {
+        shape.shared_port().filter(|port| self.steerable.contains(port))
+    }
+
+    /// What serves, and its revision. A checkpoint goes before a parent that has no clients, the
+    /// checkpointer's own aside. `is_trusted` says whether a copy that only runs is taken to serve.
     pub(super) fn served_by(
         &self,
         record: &Record,
@@ -110,7 +135,9 @@ impl<'a> Copies<'a> {
         let parent = self.running_parent().filter(|p| serves(p.copy.health, Some(*p)));
         let checkpoint = checkpoint.filter(|r| serves(self.checkpoint_health(r), None));
         match (parent, checkpoint) {
-            (Some(parent), _) if checkpoint.is_none() || record.own => {
+            (Some(parent), _)
+                if checkpoint.is_none() || record.own || parent.copy.has_clients() =>
+            {
                 (ServedBy::Parent, parent.revision().cloned())
             }
             (_, Some(revision)) => (ServedBy::Checkpoint, Some(revision.clone())),
@@ -122,6 +149,11 @@ impl<'a> Copies<'a> {
     pub(super) fn all(&self) -> impl Iterator<Item = &PodHealth<'a>> {
         let parents = self.parents.iter().map(|parent| &parent.copy);
         parents.chain(self.checkpoints.iter().map(|(_, copy)| copy))
+    }
+
+    pub(super) fn all_mut(&mut self) -> impl Iterator<Item = &mut PodHealth<'a>> {
+        let parents = self.parents.iter_mut().map(|parent| &mut parent.copy);
+        parents.chain(self.checkpoints.iter_mut().map(|(_, copy)| copy))
     }
 
     fn pods(&self) -> impl Iterator<Item = &'a RuntimePod> {
@@ -137,13 +169,21 @@ impl<'a> Copies<'a> {
         self.parents.iter().filter(|parent| parent.known.phase == ParentPhase::Live)
     }
 
-    /// The parent that matters most: one that runs, or else the newest.
+    /// The parent that matters most: one that has the clients, or runs, or else the newest.
     pub(super) fn parent(&self) -> Option<&ParentCopy<'a>> {
-        self.live_parents().max_by_key(|p| (p.copy.runs(), p.known.created, &p.known.name))
+        self.live_parents()
+            .max_by_key(|p| (p.copy.runs(), p.copy.has_clients(), p.known.created, &p.known.name))
     }
 
     pub(super) fn newest_parent(&self) -> Option<&ParentCopy<'a>> {
         self.live_parents().max_by_key(|p| (p.known.created, &p.known.name))
+    }
+
+    /// An older parent that runs, and the newest.
+    pub(super) fn surge(&self) -> Option<(&ParentCopy<'a>, &ParentCopy<'a>)> {
+        let new = self.newest_parent()?;
+        let older = self.live_parents().filter(|it| it.uid != new.uid && it.copy.runs());
+        Some((older.max_by_key(|it| it.copy.health)?, new))
     }
 
     /// One that is terminating and no longer serves does not count.
@@ -199,10 +239,13 @@ impl<'a> Copies<'a> {
         let overlaps = |other: &Container| {
             other.exit().is_none_or(|end| end.at >= container.created && other.created <= exit.at)
         };
-        let listed = self.others(copy).flat_map(|pod| &pod.containers);
-        let is_other = |uid: &String| copy.pod.is_none_or(|pod| pod.uid != *uid);
-        let removed = self.removed.iter().filter(|(uid, _)| is_other(uid)).map(|(_, it)| it);
-        copy.shape.host_network && listed.chain(removed).any(overlaps)
+        let shared = self.steered_port(&copy.shape);
+        let contends = |user: &&PortUser| {
+            copy.pod.is_none_or(|pod| pod.uid != user.pod)
+                && (shared.is_none() || shared != user.steered_port)
+        };
+        let mut contenders = self.port_users.iter().filter(contends);
+        copy.shape.host_network && contenders.any(|user| overlaps(&user.container))
     }
 }
 

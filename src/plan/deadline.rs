@@ -36,7 +36,7 @@ pub(crate) enum Deadline {
 /// What the next look at the runtime is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Poll {
-    /// A parent is about to try for a port that its checkpoint holds.
+    /// A parent is about to try for a port that its checkpoint holds, or a listener to leave one.
     PortRace,
     /// A container is expected to start or exit, or a checkpoint is all that serves.
     Change,

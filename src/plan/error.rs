@@ -2,8 +2,8 @@
 
 use super::choice::Suspect;
 use super::memory::Memory;
-use super::registration;
 use super::workload::Workload;
+use super::{gate, registration};
 use crate::model::{HoldUp, ParentPhase, Pause, Problem, Reason, RevisionId, State};
 
 pub(super) fn of(
@@ -15,6 +15,7 @@ pub(super) fn of(
         .or_else(|| order(workload))
         .or_else(|| registration::problem(workload))
         .or_else(|| not_serving(workload, memory))
+        .or_else(|| gate::problem(workload))
         .or_else(|| lasting_error(workload, memory))
 }
 
@@ -40,7 +41,7 @@ fn fault(
         }
         // The kubelet pulls a new pod's image only now.
         let parent =
-            workload.copies.parent().filter(|p| p.known.revision.as_ref() == Some(revision));
+            workload.copies.newest_parent().filter(|p| p.known.revision.as_ref() == Some(revision));
         let is_new =
             parent.is_some_and(|p| p.known.run.is_none()) && !workload.record.is_good(revision);
         let image = workload

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use super::deadline::{Clock, Deadline};
 use crate::model::{
-    Container, ContainerKind, ContainerState, Exit, ProbeResult, ProbeTarget, RuntimePod, Shape,
+    Container, ContainerKind, ContainerState, Exit, ProbeResult, ProbeTarget, ProbedListener,
+    RuntimePod, Shape,
 };
 
 /// With no probe to ask, a container that has run this long serves. A bad flag ends one sooner.
@@ -34,6 +35,28 @@ pub(crate) struct PodHealth<'a> {
     pub(super) run: Option<Run>,
     /// A container that has crashed since the last look.
     pub(super) crashed: Option<(&'a Container, Exit)>,
+    /// While it runs on a port that is steered.
+    pub(super) share: Option<Share>,
+}
+
+/// A copy's part in a port that is steered.
+pub(super) struct Share {
+    /// The one that its probes go to. `None` before it listens, and once it drains.
+    pub(super) listener: Option<ProbedListener>,
+    /// That listener's. It is the copy's too, unless listeners cannot be told apart.
+    pub(super) listener_health: Health,
+    /// That listener answers, and is not ready.
+    pub(super) is_starting: bool,
+    /// As the last plan left them.
+    pub(super) has_clients: bool,
+}
+
+/// A container of a pod on the host's network.
+#[derive(Clone)]
+pub(super) struct PortUser {
+    pub(super) pod: String,
+    pub(super) container: Container,
+    pub(super) steered_port: Option<u16>,
 }
 
 /// A stretch of time in which the same long-running containers have all run.
@@ -51,8 +74,8 @@ pub(crate) struct History {
     /// The containers whose exit is no news: it has been seen, or we caused it. `None` before the
     /// first look.
     known_exits: Option<BTreeSet<String>>,
-    /// At the last look, each with its pod's UID.
-    containers: Vec<(String, Container)>,
+    /// At the last look.
+    port_users: Vec<PortUser>,
 }
 
 impl History {
@@ -70,7 +93,7 @@ impl History {
         let mut results =
             run.iter().flat_map(|run| &run.containers).filter_map(|id| probes.get(id));
         let rejects_credential = results.any(|result| *result == ProbeResult::RejectsCredential);
-        PodHealth { pod, shape, health, rejects_credential, run, crashed }
+        PodHealth { pod, shape, health, rejects_credential, run, crashed, share: None }
     }
 
     fn new_crash<'a>(&self, pod: &'a RuntimePod) -> Option<(&'a Container, Exit)> {
@@ -91,20 +114,21 @@ impl History {
         Some(run)
     }
 
-    /// Ends a look: forgets all other pods, and takes the exits of these as seen. Returns the
-    /// containers that have been removed since the last one, each with its pod's UID.
-    pub(super) fn keep(&mut self, pods: &[&RuntimePod]) -> Vec<(String, Container)> {
+    /// Ends a look: forgets all other pods, and takes the exits of these as seen.
+    pub(super) fn keep(&mut self, pods: &[&RuntimePod]) {
         self.runs.retain(|uid, _| pods.iter().any(|pod| pod.uid == *uid));
         let earlier = self.known_exits.take().unwrap_or_default();
         let containers = pods.iter().flat_map(|pod| &pod.containers);
         let known = containers.filter(|c| c.exit().is_some() || earlier.contains(&c.id));
         self.known_exits = Some(known.map(|c| c.id.clone()).collect());
+    }
 
-        let listed =
-            pods.iter().flat_map(|p| p.containers.iter().map(|c| (p.uid.clone(), c.clone())));
-        let mut removed = std::mem::replace(&mut self.containers, listed.collect());
-        removed.retain(|(_, old)| !self.containers.iter().any(|(_, new)| new.id == old.id));
-        removed
+    /// Adds those that have been removed since the last look.
+    pub(super) fn with_removed(&mut self, listed: Vec<PortUser>) -> Vec<PortUser> {
+        let mut users = std::mem::replace(&mut self.port_users, listed.clone());
+        users.retain(|old| listed.iter().all(|new| new.container.id != old.container.id));
+        users.extend(listed);
+        users
     }
 
     /// A container that we stop has not crashed, whatever its code. Returns whether this is the
@@ -123,10 +147,8 @@ impl Run {
     ) -> Health {
         let each = shape.long_running().zip(&self.containers).map(|(wanted, container)| {
             match (&wanted.probe, probes.get(container)) {
-                (Some(_), Some(ProbeResult::Fails | ProbeResult::RejectsCredential)) => {
-                    Health::Failing
-                }
                 (Some(_), Some(ProbeResult::Passes)) => Health::Serving,
+                (Some(_), Some(_)) => Health::Failing,
                 (None, _) if clock.has_passed(Deadline::Steady, self.since, STEADY) => {
                     Health::Serving
                 }
@@ -134,6 +156,12 @@ impl Run {
             }
         });
         each.min().unwrap_or(Health::Running)
+    }
+}
+
+impl Share {
+    pub(super) fn health_of(&self, index: usize) -> Option<Health> {
+        self.listener.as_ref().filter(|it| it.index == index).map(|_| self.listener_health)
     }
 }
 
@@ -157,7 +185,17 @@ impl PodHealth<'_> {
 
     /// On the host's network, a probe may be answered by another copy that has the port.
     pub(super) fn can_be_answered_for(&self) -> bool {
-        self.shape.host_network && self.shape.has_probe()
+        self.shape.host_network && self.shape.has_probe() && self.share.is_none()
+    }
+
+    /// New connections are steered to it.
+    pub(super) fn has_clients(&self) -> bool {
+        self.share.as_ref().is_some_and(|share| share.has_clients)
+    }
+
+    /// New connections are steered to another copy, so it can be stopped unnoticed.
+    pub(super) fn is_relieved(&self) -> bool {
+        self.share.as_ref().is_some_and(|share| !share.has_clients)
     }
 
     /// The ID of its first long-running container, while all run.
@@ -188,7 +226,11 @@ impl PodHealth<'_> {
         self.shape.long_running().zip(containers).filter_map(|(wanted, container)| {
             let sandbox = self.pod.filter(|_| !self.shape.host_network).map(|p| p.sandbox.clone());
             let (probe, apiserver) = (wanted.probe.clone()?, wanted.apiserver.clone());
-            Some((container.clone(), ProbeTarget { probe, apiserver, sandbox }))
+            let listener = match &self.share {
+                Some(share) => Some(share.listener.clone()?),
+                None => None,
+            };
+            Some((container.clone(), ProbeTarget { probe, apiserver, sandbox, listener }))
         })
     }
 }

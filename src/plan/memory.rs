@@ -12,6 +12,7 @@ use super::patience::Patience;
 use super::port::Race;
 use super::replacement::Replacement;
 use super::state::TimedState;
+use super::steering::Steerer;
 use super::trial::Trials;
 use crate::model::{Problem, State};
 
@@ -23,6 +24,7 @@ pub(super) struct Memory {
     pub(super) replacement: Replacement,
     pub(super) recovery: Recovery,
     pub(super) race: Race,
+    pub(super) steerer: Steerer,
     pub(super) patience: Patience,
     pub(super) experiment: Experiment,
     /// While it has a parent on a new Node.
@@ -43,6 +45,7 @@ impl Memory {
             replacement: Replacement::default(),
             recovery: Recovery::default(),
             race: Race::default(),
+            steerer: Steerer::default(),
             patience: Patience::default(),
             experiment: Experiment::new(now),
             moving: Timer::default(),

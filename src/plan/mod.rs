@@ -15,7 +15,9 @@ mod departure;
 mod enter;
 mod error;
 mod experiment;
+mod gate;
 mod health;
+mod listeners;
 mod memory;
 mod order;
 mod own;
@@ -28,10 +30,13 @@ mod registration;
 mod replacement;
 mod rivals;
 mod settings;
+mod sharing;
 mod slots;
 mod state;
 mod status;
+mod steering;
 mod step;
+mod takeover;
 #[cfg(test)]
 mod tests;
 mod transition;
@@ -58,8 +63,8 @@ use self::wall_clock::WallClock;
 use self::workload::{Node, Output, Workload};
 pub(crate) use self::works::Works;
 use crate::model::{
-    Action, Decision, Now, Observed, PodRef, ProbeTarget, Reach, Record, Records, RevisionId, Role,
-    ServedBy, State, WorkloadId,
+    Action, Decision, Gate, Now, Observed, PodRef, ProbeTarget, Reach, Record, Records, RevisionId,
+    Role, ServedBy, State, Steering, WorkloadId,
 };
 
 /// Holds the timers and what was lately seen.
@@ -80,6 +85,10 @@ pub(crate) struct Plan {
     pub(crate) decisions: Vec<Decision>,
     /// The probes to keep running until the next plan, by container ID.
     pub(crate) probes: BTreeMap<String, ProbeTarget>,
+    /// By port. Before the actions.
+    pub(crate) steering: BTreeMap<u16, Steering>,
+    /// The readiness gates that are not as they should be.
+    pub(crate) gates: BTreeMap<PodRef, Gate>,
     /// The workloads to gather evidence for until the next plan.
     pub(crate) evidence: BTreeSet<WorkloadId>,
     /// The apiserver whose etcd is to be looked at until the next plan.
@@ -217,7 +226,7 @@ impl Plan {
     ) {
         parents::follow(id, record, &mut memory.refreshes, node);
         let is_parent = |uid: &str| node.parent_uids.contains(uid);
-        let copies = &Copies::find(
+        let mut copies = Copies::find(
             (id, record),
             &mut memory.history,
             node.observed,
@@ -225,9 +234,12 @@ impl Plan {
             is_parent,
             node.clock,
         );
+        if node.observed.runtime.is_some() {
+            sharing::tell_apart(&mut copies, &mut record.port, node.observed);
+        }
         let has_slot = free_slots > 0 || record.has_reserved_slot();
         let mut workload =
-            Workload { id, record, copies, node, has_slot, output: Output::default() };
+            Workload { id, record, copies: &copies, node, has_slot, output: Output::default() };
         self.probes.extend(step::step(&mut workload, memory));
         self.asks_cluster_age |= registration::is_lost(&workload);
 
@@ -239,6 +251,8 @@ impl Plan {
             wants_relist,
             has_trial,
             deletion,
+            steering,
+            gates,
         } = workload.output;
         self.has_trial |= has_trial && (record.own || record.is_essential());
         self.deletion = self.deletion.take().or(deletion);
@@ -246,6 +260,8 @@ impl Plan {
         self.decisions.extend(decisions);
         self.evidence.extend(wants_evidence.then(|| id.clone()));
         self.etcd = self.etcd.take().or(wants_etcd.then(|| id.clone()));
+        self.steering.extend(steering);
+        self.gates.extend(gates);
         self.relist |= wants_relist;
     }
 }

@@ -16,7 +16,7 @@ impl Patience {
     /// Whether the parent has had the handover timeout to come, or cannot come.
     pub(super) fn is_held_up(&mut self, workload: &Workload<'_>) -> bool {
         let (copies, record, node) = (workload.copies, &*workload.record, workload.node);
-        let parent = copies.parent();
+        let parent = copies.newest_parent();
         let uid = parent.map(|parent| &parent.uid);
         let is_new = self.parent.as_ref() != uid;
         if is_new {

@@ -1,4 +1,4 @@
-//! The race for a port. On the host's network a parent cannot start while its checkpoint has the
+//! The race for a port that is not steered. A parent cannot start while its checkpoint has the
 //! port, and the kubelet backs off when it fails. So the checkpoint steps aside at the first sure
 //! sign of a start, and returns if none comes.
 
@@ -44,6 +44,8 @@ pub(super) struct Race {
 /// Why a checkpoint steps aside.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Sign {
+    /// On a port that is steered there is no race.
+    HasClients,
     Runs,
     SharesPort,
     Starting,
@@ -134,8 +136,8 @@ impl Race {
         if none_serves && matches!(checkpoint, Health::Down | Health::Running) {
             return (copy.serves() || copy.has_run_for(SETTLED, clock)).then_some(Sign::Runs);
         }
-        let is_shared = workload.stored(revision).is_some_and(|stored| stored.shape.shares_port);
-        if is_shared && copy.shape.shares_port && self.losses == 0 {
+        let is_shared = workload.stored(revision).is_some_and(|stored| stored.shape.shares_port());
+        if is_shared && copy.shape.shares_port() && self.losses == 0 {
             return copy.is_steady(clock).then_some(Sign::SharesPort);
         }
         // After a boot the kubelet starts the apiserver's parent as soon as the checkpoint answers,
@@ -186,6 +188,7 @@ impl Race {
 impl Sign {
     pub(super) fn describe(self) -> &'static str {
         match self {
+            Self::HasClients => "serves, and has the clients",
             Self::Runs => "runs",
             Self::SharesPort => "shares the port",
             Self::Starting => "is starting",

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use super::choice::Suspect;
 use super::copies::ParentCopy;
+use super::gate;
 use super::health::{Health, History, PodHealth};
 use super::workload::Workload;
-use crate::model::{Action, DecisionKind, RevisionId, State};
+use crate::model::{Action, DecisionKind, RevisionId, Sharing, State};
 
 /// SIGTERM frees a starved checkpoint's port sooner than a kill, which first unmaps all its memory.
 const SHORT_GRACE: Duration = Duration::from_secs(1);
@@ -37,28 +38,49 @@ pub(super) fn checkpoints(workload: &mut Workload<'_>, history: &mut History, su
     let may_hang = workload.record.state == State::HandingOver && suspect == Suspect::Dependency;
     // A kubelet that has not seen the API stops nothing, and one that has lets it drain.
     for (_, copy) in copies.checkpoints.iter().filter(|(revision, _)| !stays(revision)) {
-        let is_urgent = is_apiserver || (may_hang && copy.shape.host_network);
+        let is_urgent =
+            !copy.is_relieved() && (is_apiserver || (may_hang && copy.shape.host_network));
         let grace = copy.shape.termination_grace;
         stop(workload, history, copy, if is_urgent { grace.min(SHORT_GRACE) } else { grace });
     }
 }
 
 /// Stops a parent that has failed or is displaced by a pin, while it keeps the active checkpoint
-/// from serving. It gets no grace, because the checkpoint has only two quick tries at the port.
+/// from serving. Unless it has clients to drain, it gets no grace: the checkpoint has only two quick
+/// tries at the port.
 pub(super) fn parent(workload: &mut Workload<'_>, history: &mut History, parent: &ParentCopy<'_>) {
     let Some(revision) = workload.record.state.active().cloned() else { return };
     let shape = &parent.copy.shape;
-    // On a shared port it would get its share of the connections.
+    // The checkpoint starts beside it, and takes its clients first.
+    if parent.copy.has_clients()
+        && parent.copy.health > Health::Failing
+        && workload.can_run_beside(&revision, parent)
+    {
+        return;
+    }
+    let drains = parent.copy.is_relieved() && parent.copy.serves();
+    let grace = if drains { shape.termination_grace } else { Duration::ZERO };
+    // On a shared port it would get connections whenever nobody steers.
     let is_in_the_way =
-        shape.shares_port || workload.copies.checkpoint_health(&revision) < Health::Running;
+        shape.shares_port() || workload.copies.checkpoint_health(&revision) < Health::Running;
     // One that stays up would keep the Lease, with or without a port.
     let has_lease = workload.record.role.has_lease() && parent.copy.is_steady(workload.node.clock);
     let contends = (shape.host_network && is_in_the_way) || has_lease;
-    if contends
-        && workload.can_run(&revision)
-        && stop(workload, history, &parent.copy, Duration::ZERO)
-    {
+    if contends && workload.can_run(&revision) && stop(workload, history, &parent.copy, grace) {
         let why = format!("pod {} kept revision {revision} from serving", parent.known.name);
+        workload.note(DecisionKind::Stopped, why);
+    }
+}
+
+/// Without leader election, two schedulers or controller managers would both act.
+pub(super) fn surge(workload: &mut Workload<'_>, history: &mut History) {
+    let is_unelected = |it: &ParentCopy<'_>| it.copy.shape.sharing == Sharing::NoLeaderElection;
+    if let Some((old, new)) = gate::blocked(workload)
+        && (is_unelected(old) || is_unelected(new))
+        && stop(workload, history, &new.copy, Duration::ZERO)
+    {
+        let (old, new) = (&old.known.name, &new.known.name);
+        let why = format!("pod {new} may not run beside {old} without leader election");
         workload.note(DecisionKind::Stopped, why);
     }
 }

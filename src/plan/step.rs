@@ -14,8 +14,8 @@ use super::state::TimedState;
 use super::transition::transition;
 use super::watch::{News, watch};
 use super::workload::Workload;
-use super::{blame, own, reconcile, registration, replacement, status};
-use crate::model::{Failure, ParentPhase, ProbeTarget, Reach, State};
+use super::{blame, gate, own, reconcile, registration, replacement, status};
+use crate::model::{Failure, Gate, ParentPhase, ProbeTarget, Reach, State};
 
 /// Returns the probes that it needs, by container ID.
 pub(super) fn step(
@@ -40,15 +40,17 @@ pub(super) fn step(
     } else {
         let order = Order::of(workload);
         decide(workload, memory, order.as_ref());
-        if matches!(order, None | Some(Order::Pin(_))) {
-            let in_doubt = in_doubt(workload, memory);
-            if in_doubt.iter().any(|copy| copy.runs()) {
-                node.clock.poll(Poll::Change);
-            }
-            let is_awaited = !in_doubt.is_empty() && !in_doubt.iter().any(|copy| copy.serves());
-            workload.output.wants_etcd = workload.record.role.is_apiserver() && is_awaited;
-            probes.extend(in_doubt.into_iter().flat_map(PodHealth::probes));
+        // No order stops these two: a port that nobody steers can go to the wrong copy.
+        memory.steerer.steer(workload);
+        gate::set(workload);
+
+        let in_doubt = in_doubt(workload, memory, order.as_ref());
+        if in_doubt.iter().any(|copy| copy.runs()) {
+            node.clock.poll(Poll::Change);
         }
+        let is_awaited = !in_doubt.is_empty() && !in_doubt.iter().any(|copy| copy.serves());
+        workload.output.wants_etcd = workload.record.role.is_apiserver() && is_awaited;
+        probes.extend(in_doubt.into_iter().flat_map(PodHealth::probes));
     }
     reconcile::checkpoints(workload, &mut memory.history, memory.recovery.suspect);
     if !workload.output.actions.is_empty() {
@@ -89,20 +91,27 @@ fn decide(workload: &mut Workload<'_>, memory: &mut Memory, order: Option<&Order
     {
         reconcile::parent(workload, &mut memory.history, parent);
     }
+    reconcile::surge(workload, &mut memory.history);
 }
 
 /// The pods to probe. At rest there are none.
-fn in_doubt<'a>(workload: &Workload<'a>, memory: &Memory) -> Vec<&'a PodHealth<'a>> {
+fn in_doubt<'a>(
+    workload: &Workload<'a>,
+    memory: &Memory,
+    order: Option<&Order<'_>>,
+) -> Vec<&'a PodHealth<'a>> {
+    let is_judged = matches!(order, None | Some(Order::Pin(_)));
     let is_settled = workload.record.state == State::Standby
         && memory.recovery.suspect == Suspect::Revision
         && workload.node.observed.api == Reach::Answers;
-    if !is_settled {
+    if (is_judged && !is_settled) || workload.record.port.listeners.len() > 1 {
         return workload.copies.all().collect();
     }
     let is_in_doubt = |parent: &&ParentCopy<'_>| {
-        parent.known.phase != ParentPhase::Live
+        let is_changing = parent.known.phase != ParentPhase::Live
             || parent.known.opted_out
-            || memory.trials.is_on_trial(workload, parent)
+            || memory.trials.is_on_trial(workload, parent);
+        (is_judged && is_changing) || parent.gate == Some(Gate::Closed)
     };
     workload.copies.parents.iter().filter(is_in_doubt).map(|parent| &parent.copy).collect()
 }

@@ -14,6 +14,7 @@ use super::port::{ParentNews, Sign};
 use super::state::TimedState::{
     FellBack, HandingOver, Pinned, Reserve, Retiring, Standby, StandingIn,
 };
+use super::takeover;
 use super::watch::News;
 use super::workload::Workload;
 use crate::model::{ContainerKind, ContainerState, Reach, RevisionId};
@@ -101,11 +102,13 @@ pub(super) fn transition(
         (HandingOver { .. }, _) if let Some(ParentNews::TimedOut(_)) = news.parent => LeaveToKubelet,
         // 10. No parent runs.
         (Standby { vacant, .. }, _) if let Some(why) = vacancy(workload, *vacant) => StandIn(next()?, why),
-        // 11. The parent is about to start.
+        // 11. The parent has the clients, or is about to start on a port that is not steered.
+        (StandingIn(active), _) if active.takeover.is_complete(workload) => StepAside(Sign::HasClients),
         (StandingIn(_) | HandingOver { .. }, _)
             if let Some(ParentNews::LostAtBoot(container)) = &news.parent => RemoveExit(container.clone()),
         (StandingIn(active), _)
-            if let Some(sign) = race.sign(workload, &active.revision, recovery.suspect) => StepAside(sign),
+            if takeover::parent(workload).is_none()
+            && let Some(sign) = race.sign(workload, &active.revision, recovery.suspect) => StepAside(sign),
         // 12. The parent's try does not come, or is lost.
         (HandingOver { since, sign, .. }, _) if race.is_overdue(workload, *sign, *since)
             => StepBackIn(next(), "the parent has not started, or not stayed up"),
@@ -194,6 +197,9 @@ fn change(
     workload: &Workload<'_>,
     (uid, from): &(String, Option<RevisionId>),
 ) -> Option<&'static str> {
+    if workload.copies.parent().is_some_and(|it| it.uid != *uid && it.copy.has_clients()) {
+        return Some("another parent has the clients");
+    }
     match workload.copies.newest_parent().filter(|p| p.uid == *uid && p.known.revision == *from) {
         None => Some("the failed parent has been replaced or changed"),
         Some(parent) => (parent.known.opted_out && !workload.record.role.is_essential())

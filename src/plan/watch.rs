@@ -9,8 +9,8 @@ use super::state::TimedState;
 use super::trial::Trials;
 use super::workload::Workload;
 use super::works::Works;
-use super::{blame, departure, experiment};
-use crate::model::ParentPhase;
+use super::{blame, departure, experiment, takeover};
+use crate::model::{Failure, ParentPhase};
 
 /// What this look has shown that the next would not show again.
 #[derive(Default)]
@@ -45,8 +45,15 @@ pub(super) fn watch(workload: &mut Workload<'_>, memory: &mut Memory) -> News {
         }
         TimedState::StandingIn(active) => {
             news.checkpoint = active.judge(workload, recovery, &trials.crash_loops);
-            news.parent = race.watch(workload, recovery.suspect);
-            race.await_start(workload);
+            active.takeover.watch(workload);
+            let beside = takeover::parent(workload);
+            let running = beside.filter(|parent| parent.copy.runs());
+            let timed_out = time_out(workload, &mut active.takeover.unready, running);
+            news.parent =
+                timed_out.map(ParentNews::TimedOut).or(race.watch(workload, recovery.suspect));
+            if beside.is_none() {
+                race.await_start(workload);
+            }
         }
         TimedState::HandingOver { unready, .. } => {
             let timed_out = time_out(workload, unready, copies.parent());
@@ -78,22 +85,31 @@ pub(super) fn watch(workload: &mut Workload<'_>, memory: &mut Memory) -> News {
     news
 }
 
-/// Only a parent on trial is judged, and only while no other parent runs. The rest is left to the
-/// kubelet.
+/// Only a parent on trial is judged. The rest is left to the kubelet.
 fn judge_in_standby(
-    workload: &Workload<'_>,
+    workload: &mut Workload<'_>,
     trials: &Trials,
     unready: &mut Timer,
 ) -> Option<ParentNews> {
     let copies = workload.copies;
-    let judged = copies.parent().filter(|parent| {
-        let has_cover = copies.live_parents().any(|p| p.uid != parent.uid && p.copy.runs());
-        !has_cover && trials.is_on_trial(workload, parent)
-    });
+    // Beside another parent, only steering shows which of the two is at fault.
+    let judged = match copies.surge() {
+        Some((old, new)) => {
+            (old.copy.share.is_some() && old.revision() != new.revision()).then_some(new)
+        }
+        None => copies.parent(),
+    };
+    let judged = judged.filter(|parent| trials.is_on_trial(workload, parent));
     let timed_out = time_out(workload, unready, judged);
     let copy = &judged?.copy;
     let timed_out = timed_out.filter(|_| copy.runs()).map(ParentNews::TimedOut);
-    blame::fault(workload, copy).map(ParentNews::Failed).or(timed_out)
+    let news = blame::fault(workload, copy).map(ParentNews::Failed).or(timed_out)?;
+    let Some((old, new)) = copies.surge() else { return Some(news) };
+    // The old pod carries on, so no checkpoint is needed.
+    if let ParentNews::Failed(why) | ParentNews::TimedOut(why) = news {
+        blame::fail(workload, new.revision()?, Failure { why, confirmed: old.copy.serves() });
+    }
+    None
 }
 
 fn time_out(

@@ -10,8 +10,8 @@ use super::rivals::Rivals;
 use super::settings::Settings;
 use super::wall_clock::WallClock;
 use crate::model::{
-    Action, Decision, DecisionKind, ForeignManifest, Observed, OurManifest, PodList, PodRef,
-    Record, RevisionId, StoredRevision, WorkloadId,
+    Action, Decision, DecisionKind, ForeignManifest, Gate, Observed, OurManifest, PodList, PodRef,
+    Record, RevisionId, Steering, StoredRevision, WorkloadId,
 };
 
 /// What is the same for every workload in one plan.
@@ -53,6 +53,8 @@ pub(super) struct Output {
     pub(super) wants_relist: bool,
     pub(super) has_trial: bool,
     pub(super) deletion: Option<PodRef>,
+    pub(super) steering: Option<(u16, Steering)>,
+    pub(super) gates: Vec<(PodRef, Gate)>,
 }
 
 impl Node<'_> {
@@ -95,6 +97,12 @@ impl<'a> Workload<'a> {
 
     pub(super) fn can_run(&self, revision: &RevisionId) -> bool {
         self.is_whole(revision) && self.missing_image(revision).is_none()
+    }
+
+    /// Whether this revision's checkpoint and a parent would share a port that is steered.
+    pub(super) fn can_run_beside(&self, revision: &RevisionId, parent: &ParentCopy<'_>) -> bool {
+        let port = self.stored(revision).and_then(|it| self.copies.steered_port(&it.shape));
+        port.is_some() && port == self.copies.steered_port(&parent.copy.shape)
     }
 
     pub(super) fn manifests(&self) -> impl Iterator<Item = &'a OurManifest> + use<'a> {

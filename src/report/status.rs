@@ -42,6 +42,8 @@ pub(crate) struct WorkloadStatus {
     pub(crate) last_known_good: Option<RevisionId>,
     pub(crate) error: Option<Problem>,
     pub(crate) crash: Option<CrashStatus>,
+    /// Why a component's copies take turns at their port, with an outage each time.
+    pub(crate) not_steered: Option<String>,
     pub(crate) since: Since,
     /// The earliest.
     pub(crate) certificate_expiry: Option<Timestamp>,
@@ -104,6 +106,7 @@ impl WorkloadStatus {
             error: stored.error,
             has_probe: false,
             crash: stored.crash.map(|crash| CrashStatus { crash, ..CrashStatus::default() }),
+            not_steered: stored.not_steered,
             since: stored.since,
             certificate_expiry: facts.credentials.earliest_expiry(Some(id)),
             revisions: revisions.collect(),

@@ -3,7 +3,12 @@
 use k8s_openapi::jiff::Timestamp;
 
 use super::clock::{Clock, SECOND, Time};
+use super::leader::TRIAL;
+use super::runtime::Runtime;
 use super::workloads::{App, Behaviour, Key, Options, Template};
+
+/// Longer than a trial, as `pivot` sets it.
+const MIN_READY: Time = TRIAL + 10 * SECOND;
 
 #[derive(Clone)]
 pub(super) struct Cluster {
@@ -43,6 +48,15 @@ pub(super) struct Pod {
     pub(super) created: Timestamp,
     pub(super) terminating: bool,
     pub(super) failed: bool,
+    pub(super) is_gate_open: bool,
+    /// Kept only for one that surges.
+    ready_since: Option<Time>,
+}
+
+impl Set {
+    fn is_current(&self, pod: &Pod) -> bool {
+        (pod.template, pod.annotated) == (self.template, self.annotated)
+    }
 }
 
 impl Cluster {
@@ -118,17 +132,46 @@ impl Cluster {
         self.version += 1;
     }
 
-    /// The old pod goes before the new one is made, as in a rolling update with no surge.
-    pub(super) fn run_controllers(&mut self, clock: &Clock) {
+    /// The kubelet's probes go where any client does.
+    fn surge(&mut self, app: App, runtime: &Runtime, clock: &Clock) {
+        let (set, is_wanted) = (&self.sets[app as usize], self.is_wanted(app));
+        let is_live = |pod: &&mut Pod| pod.template.app == app && !pod.terminating;
+        let mut pods: Vec<_> = self.pods.iter_mut().filter(is_live).collect();
+        for pod in &mut pods {
+            let runs = runtime.running(app).any(|(sandbox, _)| sandbox.pod.uid == pod.uid);
+            let is_ready = pod.is_gate_open && runs && runtime.answers(app);
+            pod.ready_since = is_ready.then(|| pod.ready_since.unwrap_or(clock.now));
+        }
+        let new = pods.iter().find(|pod| set.is_current(pod));
+        let is_available =
+            |pod: &Pod| pod.ready_since.is_some_and(|at| clock.has_reached(at + MIN_READY));
+        let (has_new, is_done) = (new.is_some(), new.is_some_and(|pod| is_available(pod)));
+        let mut has_old = false;
+        for pod in pods {
+            let is_spare = !set.is_current(pod)
+                && (std::mem::replace(&mut has_old, true)
+                    || is_done
+                    || (has_new && pod.ready_since.is_none()));
+            pod.terminating = is_spare || pod.failed || !is_wanted;
+            self.version += u64::from(pod.terminating);
+        }
+    }
+
+    /// Unless it surges, the old pod goes before the new one is made.
+    pub(super) fn run_controllers(&mut self, runtime: &Runtime, clock: &Clock) {
         for app in App::ALL {
-            let set = self.set(app);
-            let is_wanted = self.is_wanted(app);
-            let is_current =
-                |pod: &Pod| (pod.template, pod.annotated) == (set.template, set.annotated);
-            if self.pod(app).is_some_and(|pod| !is_wanted || pod.failed || !is_current(pod)) {
+            let (set, is_wanted) = (self.set(app), self.is_wanted(app));
+            let surges = set.template.options.surges;
+            if surges {
+                self.surge(app, runtime, clock);
+            } else if self.pod(app).is_some_and(|it| !is_wanted || it.failed || !set.is_current(it))
+            {
                 self.delete_pods(app);
             }
-            let is_vacant = self.pods.iter().all(|pod| pod.template.app != app);
+            let is_in_place =
+                |pod: &Pod| !surges || (!pod.terminating && self.set(app).is_current(pod));
+            let is_vacant =
+                !self.pods.iter().any(|pod| pod.template.app == app && is_in_place(pod));
             let set = &mut self.sets[app as usize];
             if !(is_wanted && is_vacant && clock.has_reached(set.held_until)) {
                 continue;
@@ -147,6 +190,8 @@ impl Cluster {
                     created: clock.wall(),
                     terminating: false,
                     failed: false,
+                    is_gate_open: false,
+                    ready_since: None,
                 });
                 self.version += 1;
             }

@@ -11,7 +11,8 @@ use super::workloads::{App, ROLE_LABEL};
 use crate::convert::ObjectRef;
 use crate::daemon::{ApiView, Host, Relist, RuntimeQuery, RuntimeView, Wants};
 use crate::model::{
-    ApiNode, Digest, HoldUp, Images, Now, ProbeResult, Reach, RuntimePod, WorkloadId,
+    ApiNode, Digest, Gate, HoldUp, Images, Now, PortView, ProbeResult, ProbeTarget, Reach,
+    RuntimePod, Steering, WorkloadId,
 };
 use crate::observe::api::{self, Fetched, Pods, Source, TokenOrder};
 use crate::store::Store;
@@ -26,7 +27,10 @@ pub(super) struct Watches {
     relist: Option<Relist>,
     sources: BTreeSet<ObjectRef>,
     evidence: BTreeSet<WorkloadId>,
-    probed: Vec<String>,
+    probed: BTreeMap<String, ProbeTarget>,
+    /// The last result of each.
+    results: BTreeMap<String, ProbeResult>,
+    ports: BTreeMap<u16, PortView>,
     asks_etcd: bool,
     asks_deletion: bool,
     /// By UID. Reading a pod is dear, so it is done only when that has changed.
@@ -69,6 +73,7 @@ impl Host for ModelHost<'_> {
             server: None,
             evidence: evidence.collect(),
             is_deletion_refused: self.watches.asks_deletion && node.refuses_deletion,
+            is_gate_refused: false,
             pods: self.watches.list(node),
         }
     }
@@ -92,36 +97,34 @@ impl Host for ModelHost<'_> {
         let has = |image: &str| !image.contains("absent") && !self.node.lost_images.contains(image);
         self.watches.images.present =
             query.images.keys().map(|i| ((*i).to_owned(), has(i))).collect();
+        let view = |port| PortView { sockets: self.node.sockets(port), fault: None };
+        self.watches.ports = query.ports.iter().map(|port| (*port, view(*port))).collect();
+        self.watches.results = self.watches.probe(self.node);
     }
 
     fn runtime(&self) -> RuntimeView<'_> {
-        let (runtime, watches) = (&self.node.runtime, &*self.watches);
-        let probes = runtime.sandboxes.iter().filter_map(|sandbox| {
-            let id = &sandbox.main().filter(|main| watches.probed.contains(&main.id))?.id;
-            let mut listeners = runtime.running(sandbox.template.app).filter(|(_, p)| p.has_port);
-            let result = if sandbox.template.options.on_pod_network {
-                if sandbox.process.as_ref()?.serves {
-                    ProbeResult::Passes
-                } else {
-                    ProbeResult::Fails
-                }
-            } else if runtime.answers(sandbox.template.app) {
-                ProbeResult::Passes
-            } else if listeners.any(|(_, process)| process.is_ready && !process.serves) {
-                ProbeResult::RejectsCredential
-            } else {
-                ProbeResult::Fails
-            };
-            Some((id.clone(), result))
-        });
+        let watches = &*self.watches;
         RuntimeView {
             pods: watches.running.as_deref().ok_or("it is down"),
             images: &watches.images,
-            probes: probes.collect(),
+            probes: watches.results.clone(),
+            ports: watches.ports.clone(),
             etcd_is_down: watches.asks_etcd
                 && !self.node.clock.has_reached(self.node.outages.etcd)
                 && !self.node.cluster.set(App::Apiserver).template.options.hides_etcd,
             address: None,
+        }
+    }
+
+    fn steer(&mut self, ports: BTreeMap<u16, Steering>) {
+        for (number, Steering { sockets, clients, loopback }) in ports {
+            assert_eq!(sockets, self.node.sockets(number));
+            let runtime = &mut self.node.runtime;
+            let (app, program) = (App::with_port(number), Some((clients, loopback)));
+            let has_answered = runtime.answers(app);
+            let earlier = std::mem::replace(&mut runtime.ports[app as usize].program, program);
+            runtime.version += u64::from(earlier != program);
+            assert!(runtime.answers(app) || !has_answered, "promise 14: clients go to a bad copy");
         }
     }
 
@@ -133,6 +136,7 @@ impl Host for ModelHost<'_> {
             let stopped = runtime.by_container(container).map(|s| s.terminate(grace, clock));
             runtime.version += u64::from(stopped == Some(true));
         }
+        runtime.follow_ports();
     }
 
     async fn remove_exited(&mut self, pod_uid: &str, container_name: &str) {
@@ -149,7 +153,7 @@ impl Host for ModelHost<'_> {
         watches.has_asked = wants.relist.is_some()
             || !wants.evidence.is_subset(&watches.evidence)
             || !wants.sources.is_subset(&watches.sources)
-            || wants.probes.keys().any(|id| !watches.probed.contains(id));
+            || wants.probes.iter().any(|(id, target)| watches.probed.get(id) != Some(target));
         (watches.relist, watches.sources, watches.evidence) =
             (wants.relist, wants.sources, wants.evidence);
         watches.has_asked |= wants.etcd.is_some() && !watches.asks_etcd;
@@ -163,11 +167,30 @@ impl Host for ModelHost<'_> {
         {
             self.node.cluster.delete_pods(App::Checkpointer);
         }
-        watches.probed = wants.probes.into_keys().collect();
+        watches.probed = wants.probes;
+        for (pod, gate) in wants.gates {
+            self.node.set_gate(&pod.uid, gate == Gate::Open);
+        }
     }
 }
 
 impl Watches {
+    fn probe(&self, node: &Node) -> BTreeMap<String, ProbeResult> {
+        let results = node.runtime.sandboxes.iter().filter_map(|sandbox| {
+            let (id, target) = self.probed.get_key_value(&sandbox.main()?.id)?;
+            let result = match &target.listener {
+                _ if sandbox.template.options.on_pod_network => {
+                    let serves = sandbox.process.as_ref()?.serves;
+                    if serves { ProbeResult::Passes } else { ProbeResult::Fails }
+                }
+                Some(it) if it.sockets != node.sockets(it.port) => *self.results.get(id)?,
+                it => node.runtime.probe(sandbox.template.app, it.as_ref().map(|it| it.index)),
+            };
+            Some((id.clone(), result))
+        });
+        results.collect()
+    }
+
     fn deliver(&mut self, Node { clock, cluster, outages, .. }: &Node, reach: Reach) {
         let relists = self.relist.take().is_some();
         match &mut self.view {
@@ -203,5 +226,6 @@ fn read(pod: &Pod, hold_up: Option<HoldUp>) -> api::Pod {
     let summary = &mut read.summary;
     (summary.created, summary.hold_up) = (pod.created, hold_up);
     (summary.terminating, summary.terminal) = (pod.terminating, pod.failed);
+    summary.gate = summary.gate.map(|_| if pod.is_gate_open { Gate::Open } else { Gate::Closed });
     read
 }

@@ -5,6 +5,7 @@
 mod clock;
 mod cluster;
 mod host;
+mod kernel;
 mod kubelet;
 mod leader;
 mod node;

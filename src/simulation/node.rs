@@ -7,7 +7,7 @@ use super::cluster::Cluster;
 use super::kubelet::Kubelet;
 use super::runtime::Runtime;
 use super::workloads::{App, Behaviour, Template};
-use crate::model::{DoneBy, Evidence};
+use crate::model::{DoneBy, Evidence, Socket};
 
 pub(super) struct Node {
     pub(super) clock: Clock,
@@ -52,14 +52,35 @@ impl Node {
             && (self.has_peer || self.runtime.answers(App::Apiserver))
     }
 
+    pub(super) fn sockets(&self, port: u16) -> BTreeSet<Socket> {
+        let listeners = &self.runtime.ports[App::with_port(port) as usize].listeners;
+        listeners.iter().map(|(socket, _)| *socket).collect()
+    }
+
+    pub(super) fn set_gate(&mut self, uid: &str, is_open: bool) {
+        let answers = self.api_answers();
+        let pod = self.cluster.pods.iter_mut().find(|pod| pod.uid == uid && answers);
+        let Some(pod) = pod.filter(|pod| pod.is_gate_open != is_open) else { return };
+        let mut copies = self.runtime.running(pod.template.app);
+        let has_served = copies.any(|(it, process)| it.pod.uid == uid && process.has_served);
+        assert!(has_served || !is_open, "promise 14: the gate of {} opens too soon", pod.name);
+        pod.is_gate_open = is_open;
+        self.cluster.version += 1;
+    }
+
     pub(super) fn peer_has_lease(&self) -> bool {
         self.has_peer && (self.peer_keeps_lease || !self.runtime.answers(App::Scheduler))
     }
 
     pub(super) fn replaces_pods(&self) -> bool {
         let mut schedulers = self.runtime.running(App::Scheduler).filter(|(_, it)| it.has_port);
-        let works_here = self.runtime.answers(App::Scheduler)
-            && schedulers.all(|(sandbox, _)| sandbox.template.behaviour == Behaviour::Good);
+        // Of those that share a port, the first keeps the Lease.
+        let holder = self.runtime.ports[App::Scheduler as usize].listeners.first();
+        let works_here = schedulers.any(|(sandbox, process)| {
+            holder.is_some_and(|(_, uid)| *uid == sandbox.pod.uid)
+                && process.serves
+                && sandbox.template.behaviour == Behaviour::Good
+        });
         self.api_answers() && (self.peer_has_lease() || works_here)
     }
 

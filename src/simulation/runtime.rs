@@ -1,12 +1,15 @@
 //! Sandboxes, and the programs in them: how each starts, binds its port, serves and ends.
 
 use super::clock::{Clock, SECOND, Time};
+use super::kernel::Port;
 use super::workloads::{App, Behaviour, Key, Template};
-use crate::model::{Container, ContainerState, Exit, Origin, RuntimePod};
+use crate::model::{Container, ContainerState, Exit, Origin, ProbeResult, RuntimePod, Socket};
 
 #[derive(Clone, Default)]
 pub(super) struct Runtime {
     pub(super) sandboxes: Vec<Sandbox>,
+    /// By [`App`].
+    pub(super) ports: [Port; 4],
     /// Goes up with every change.
     pub(super) version: u64,
 }
@@ -26,9 +29,15 @@ pub(super) struct Process {
     pub(super) started: Time,
     pub(super) has_port: bool,
     pub(super) serves: bool,
+    pub(super) has_served: bool,
     /// It passes its own probe.
     pub(super) is_ready: bool,
     has_bound: bool,
+    socket: Socket,
+    /// It answers requests, if only to say that it is not ready.
+    accepts: bool,
+    /// An apiserver is not ready until it has reached itself.
+    has_loopback: bool,
     /// Decided at its start: one that runs reloads its key.
     has_retired_key: bool,
     /// When it will end, and with what code, once it has been told to.
@@ -57,10 +66,34 @@ impl Runtime {
         sandboxes.filter_map(|sandbox| Some((sandbox, sandbox.process.as_ref()?)))
     }
 
-    /// With a shared port, one listener that does not serve spoils it.
     pub(super) fn answers(&self, app: App) -> bool {
-        let mut listeners = self.running(app).filter(|(_, process)| process.has_port).peekable();
-        listeners.peek().is_some() && listeners.all(|(_, process)| process.serves)
+        self.probe(app, None) == ProbeResult::Passes
+    }
+
+    /// Of this listener, or else as a client. One that may be reached and does not serve spoils it.
+    pub(super) fn probe(&self, app: App, index: Option<usize>) -> ProbeResult {
+        let port = &self.ports[app as usize];
+        let is_reached = |uid: &String| port.reached(index.or(port.clients())).any(|it| it == uid);
+        let reached = || self.running(app).filter(|(it, _)| is_reached(&it.pod.uid)).map(|it| it.1);
+        if reached().next().is_some() && reached().all(|process| process.serves) {
+            ProbeResult::Passes
+        } else if reached().any(|process| process.is_ready && !process.serves) {
+            ProbeResult::RejectsCredential
+        } else if reached().any(|process| process.accepts && !process.serves) {
+            ProbeResult::NotReady
+        } else {
+            ProbeResult::Fails
+        }
+    }
+
+    /// After any process has bound its port, or may have closed it.
+    pub(super) fn follow_ports(&mut self) {
+        for app in App::ALL {
+            let open = self.running(app).filter(|(_, process)| process.has_port);
+            let open: Vec<_> =
+                open.map(|(it, process)| (process.socket, it.pod.uid.clone())).collect();
+            self.ports[app as usize].follow(&open);
+        }
     }
 
     pub(super) fn by_container(&mut self, id: &str) -> Option<&mut Sandbox> {
@@ -70,6 +103,7 @@ impl Runtime {
     }
 
     pub(super) fn run(&mut self, around: Surroundings, clock: &Clock) {
+        self.follow_ports();
         for index in 0..self.sandboxes.len() {
             let template = self.sandboxes[index].template;
             let shares = |other: &Sandbox| {
@@ -78,7 +112,16 @@ impl Runtime {
             let contends = template.app != App::Checkpointer && !template.options.on_pod_network;
             let is_taken =
                 contends && self.running(template.app).any(|(s, p)| p.has_port && !shares(s));
-            self.version += u64::from(self.sandboxes[index].run(is_taken, around, clock));
+            let (port, sandbox) = (&self.ports[template.app as usize], &mut self.sandboxes[index]);
+            if let Some(process) = sandbox.process.as_mut().filter(|it| !it.has_loopback) {
+                process.has_loopback =
+                    port.reached(port.loopback()).any(|it| *it == sandbox.pod.uid)
+                        && process.accepts;
+            }
+            if sandbox.run(is_taken, around, clock) {
+                self.version += 1;
+                self.follow_ports();
+            }
         }
     }
 
@@ -87,6 +130,7 @@ impl Runtime {
             sandbox.pod.ready = false;
             sandbox.exit(255, clock);
         }
+        self.follow_ports();
         self.version += 1;
     }
 }
@@ -118,7 +162,8 @@ impl Sandbox {
         self.add("main", ContainerState::Created, clock);
         let started =
             if self.template.options.binds_at_once { clock.now } else { clock.after(20..120) };
-        self.process = Some(Process { key, started, ..Process::default() });
+        self.process =
+            Some(Process { key, started, socket: clock.serial().into(), ..Process::default() });
     }
 
     /// An apiserver frees its port at once, and then runs on for its whole grace period.
@@ -158,12 +203,13 @@ impl Sandbox {
         let Some(process) = self.process.as_mut().filter(|p| clock.has_reached(p.started)) else {
             return false;
         };
-        let before = (process.has_port, process.serves, process.is_ready);
+        let before = (process.has_port, process.accepts, process.serves, process.is_ready);
         if let Some(code) = process.run(self.template, port_is_taken, around, clock) {
             self.exit(code, clock);
             return true;
         }
-        let has_changed = before != (process.has_port, process.serves, process.is_ready);
+        let has_changed =
+            before != (process.has_port, process.accepts, process.serves, process.is_ready);
         let is_new = self.main().is_some_and(|main| main.state == ContainerState::Created);
         self.set_state(ContainerState::Running);
         has_changed || is_new
@@ -218,7 +264,17 @@ impl Process {
             return Some(255);
         }
         let start_up = start_up + if template.options.is_slow { 40 * SECOND } else { 0 };
+        self.accepts = template.behaviour != Behaviour::Hangs
+            && clock.has_reached(self.started + start_up * 2 / 3);
+        let lacks_loopback = template.app == App::Apiserver && !self.has_loopback;
+        if lacks_loopback
+            && self.accepts
+            && clock.has_reached(self.started + start_up + 30 * SECOND)
+        {
+            return Some(255);
+        }
         self.is_ready = has_its_need
+            && !lacks_loopback
             && !self.has_retired_key
             && matches!(
                 template.behaviour,
@@ -226,6 +282,7 @@ impl Process {
             )
             && clock.has_reached(self.started + start_up);
         self.serves = self.is_ready && template.behaviour != Behaviour::Rejects;
+        self.has_served |= self.serves;
         None
     }
 }

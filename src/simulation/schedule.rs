@@ -77,8 +77,11 @@ impl Schedule {
         let rng = &mut Rng::with_seed(seed);
         let options = App::ALL.map(|app| {
             let mut sometimes = |applies: bool| rng.u8(0..5) == 0 && applies;
+            let is_component = app == App::Apiserver || app == App::Scheduler;
+            let surges = sometimes(is_component) || sometimes(is_component);
             Options {
-                shares_port: sometimes(app == App::Apiserver),
+                shares_port: sometimes(is_component) || surges,
+                surges,
                 binds_at_once: sometimes(app == App::Agent || app == App::Scheduler),
                 pulls_always: sometimes(true),
                 has_init: sometimes(app != App::Checkpointer),
@@ -113,7 +116,6 @@ impl Schedule {
             App::ALL.into_iter().all(|app| rests(app) || world.goes_round_bad_revisions(app))
         });
         assert!(comes_to_rest, "the manifests flap");
-        // A failed parent on a shared port takes connections at each restart, until it is killed.
         world.run_until(10 * SECOND, "promise 1: an API that stays", World::api_answers);
 
         world.inject(Fault::MendCluster);
@@ -332,6 +334,7 @@ impl World {
             Fault::ClockJump(seconds) => self.node.clock.skew += seconds * 1000,
             Fault::PowerCutMidWrite(_) | Fault::ReadOnlyDisk(_) => {}
         }
+        self.node.runtime.follow_ports();
         self.node.clock.has_reached(now + 1);
     }
 

@@ -41,6 +41,8 @@ pub(super) struct Template {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Options {
     pub(super) shares_port: bool,
+    /// Its DaemonSet makes the new pod first, which has our readiness gate.
+    pub(super) surges: bool,
     /// It binds its port before any poll of the runtime could see it start.
     pub(super) binds_at_once: bool,
     pub(super) pulls_always: bool,
@@ -70,6 +72,10 @@ impl App {
 
     pub(super) fn name(self) -> &'static str {
         ["kube-apiserver", "kube-scheduler", "agent", "pod-checkpointer"][self as usize]
+    }
+
+    pub(super) fn with_port(port: u16) -> Self {
+        if port == 6443 { Self::Apiserver } else { Self::Scheduler }
     }
 
     pub(super) fn of(id: &WorkloadId) -> Self {
@@ -142,6 +148,9 @@ impl Template {
         let mut pod = self.pod();
         (pod["metadata"]["name"], pod["metadata"]["uid"]) = (name.into(), uid.into());
         pod["metadata"]["annotations"][keys::OPT_IN[0]] = opts_in.to_string().into();
+        if self.options.surges {
+            pod["spec"]["readinessGates"] = json!([{"conditionType": keys::SERVES_GATE}]);
+        }
         if self.app != App::Checkpointer {
             pod["spec"]["nodeSelector"][ROLE_LABEL] = "".into();
         }

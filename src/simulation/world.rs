@@ -211,7 +211,7 @@ impl World {
         self.node.runtime.run(around, &self.node.clock);
         let api_answers = self.api_answers();
         if self.node.replaces_pods() {
-            self.node.cluster.run_controllers(&self.node.clock);
+            self.node.cluster.run_controllers(&self.node.runtime, &self.node.clock);
         }
         if self.static_pods.0 != self.disk.writes() {
             self.read_manifests();
@@ -229,6 +229,7 @@ impl World {
             lost_images: &self.node.lost_images,
             clock: &self.node.clock,
         });
+        self.node.runtime.follow_ports();
     }
 
     fn read_manifests(&mut self) {

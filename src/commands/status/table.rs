@@ -66,9 +66,17 @@ fn remarks(node: &NodeStatus) -> impl Iterator<Item = String> {
         let is_trouble = workload.error.is_some() || workload.served_by == "none";
         workload.crash.iter().filter(move |_| is_trouble).flat_map(|status| crash(workload, status))
     });
+    let notes = node.workloads.iter().filter_map(|workload| {
+        let why = workload.not_steered.as_ref()?;
+        Some(format!(
+            "Note: {}: its port is not steered, so a handover has a gap: {why}.",
+            workload.id()
+        ))
+    });
     let warnings = node.warnings.iter().map(|finding| format!("Warning: {finding}"));
     errors
         .chain(crashes)
+        .chain(notes)
         .chain(warnings)
         .chain(node.reasons.iter().map(|finding| format!("Unsafe: {finding}")))
 }

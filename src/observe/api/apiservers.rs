@@ -35,7 +35,7 @@ pub(super) async fn follow(link: &Link, latest: &Latest) {
         let needs_own = needs_own_apiserver(link, &apiservers).await;
         let others = apiservers.iter().filter(|_| !needs_own && listed.elapsed() < REMEMBERED_FOR);
         let answers =
-            join_all(others.map(|address| caller::get(link, *address, &["/readyz"]))).await;
+            join_all(others.map(|address| caller::get(link, (*address, None), &["/readyz"]))).await;
         let serving = answers.into_iter().flatten().count();
         let done_by = match serving {
             _ if needs_own => DoneBy::MustBeThisNode,

@@ -104,13 +104,18 @@ impl Credentials {
 pub(crate) fn client(mut config: Config) -> Result<Client> {
     config.connect_timeout = Some(Duration::from_secs(5));
     config.default_retry = false;
-    // kube panics on a token that cannot be a header, such as one that ends in a newline.
+    trim_token(&mut config)?;
+    Ok(config.try_into()?)
+}
+
+/// kube panics on a token that cannot be a header, such as one that ends in a newline.
+pub(super) fn trim_token(config: &mut Config) -> Result<()> {
     if let Some(token) = &mut config.auth_info.token {
         *token = token.expose_secret().trim().into();
         let is_text = HeaderValue::from_str(token.expose_secret()).is_ok();
         ensure!(is_text, "its token has a control character");
     }
-    Ok(config.try_into()?)
+    Ok(())
 }
 
 fn expires(user: &AuthInfo) -> Option<Timestamp> {

@@ -7,6 +7,7 @@ mod credentials;
 mod deletion;
 mod evidence;
 mod follower;
+mod gates;
 mod gathering;
 mod kubelet;
 mod lease;
@@ -31,6 +32,7 @@ pub(crate) use self::caller::Caller;
 pub(crate) use self::credentials::{Credentials, KUBELET_FILES, client, server};
 use self::deletion::Deletion;
 use self::follower::{Follower, Query, Selection, View};
+use self::gates::Gates;
 use self::gathering::Gathering;
 pub(crate) use self::kubelet::Kubelet;
 pub(crate) use self::lease::Renewals;
@@ -41,7 +43,7 @@ pub(crate) use self::tokens::TokenOrder;
 use self::tokens::TokenRequest;
 use self::trust_bundles::TrustBundles;
 use crate::convert::{ObjectKind, ObjectRef};
-use crate::model::{ApiNode, Draft, Evidence, PodRef, Reach, RuntimePod, WorkloadId};
+use crate::model::{ApiNode, Draft, Evidence, Gate, PodRef, Reach, RuntimePod, WorkloadId};
 use crate::observe::task::{self, Task};
 use crate::store::Cluster;
 
@@ -58,6 +60,7 @@ pub(crate) struct Api {
     tokens: BTreeMap<TokenOrder, TokenRequest>,
     evidence: BTreeMap<WorkloadId, Gathering>,
     deletion: Option<Deletion>,
+    gates: Gates,
     /// When the `kubernetes` Service was made, which the first apiserver on an empty etcd does.
     cluster_created: Option<Follower<Timestamp>>,
 }
@@ -109,6 +112,7 @@ impl Api {
             tokens: BTreeMap::new(),
             evidence: BTreeMap::new(),
             deletion: None,
+            gates: Gates::default(),
             cluster_created: None,
         }
     }
@@ -190,6 +194,14 @@ impl Api {
 
     pub(crate) fn is_deletion_refused(&self) -> bool {
         self.deletion.as_ref().is_some_and(|deletion| deletion.is_refused.get())
+    }
+
+    pub(crate) fn want_gates(&mut self, wanted: BTreeMap<PodRef, Gate>) {
+        self.gates.want(wanted, &self.link);
+    }
+
+    pub(crate) fn is_gate_refused(&self) -> bool {
+        self.gates.is_refused()
     }
 
     pub(crate) fn cluster(&self) -> Cluster {

@@ -6,7 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::api::DynamicObject;
 use serde_json::Value;
 
-use crate::model::{ApiPod, Digest, HoldUp, Role, Shape, WorkloadId, pod};
+use crate::model::{ApiPod, Digest, Gate, HoldUp, Role, Shape, WorkloadId, keys, pod};
 
 pub(crate) struct Pod {
     /// Its `opts_in` is by the annotation alone, and it is not saved.
@@ -45,12 +45,24 @@ impl Pod {
             node_selector: serde_json::from_value(json["spec"]["nodeSelector"].clone())
                 .unwrap_or_default(),
             hold_up: hold_up(&json["status"]),
+            gate: gate(&json),
             saved: None,
         };
         let address = pod::text(&json["status"]["hostIP"]).parse().ok();
         let is_of_interest = summary.opts_in || pod::near_miss(&json).is_some();
         Some(Self { summary, json: if is_of_interest { json } else { Value::Null }, address })
     }
+}
+
+fn gate(pod: &Value) -> Option<Gate> {
+    let mut gates = pod::items(&pod["spec"]["readinessGates"]);
+    let is_open = pod::items(&pod["status"]["conditions"])
+        .any(|condition| condition["type"] == keys::SERVES_GATE && condition["status"] == "True");
+    gates.any(|gate| gate["conditionType"] == keys::SERVES_GATE).then_some(if is_open {
+        Gate::Open
+    } else {
+        Gate::Closed
+    })
 }
 
 fn hold_up(status: &Value) -> Option<HoldUp> {

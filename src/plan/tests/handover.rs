@@ -175,7 +175,7 @@ fn a_parent_that_has_ended_for_good_is_not_stepped_aside_for() {
 #[test]
 fn a_port_that_only_the_parent_would_share_gives_no_head_start() {
     let mut scene = Scene::standing_in(APISERVER);
-    scene.shape.shares_port = true;
+    scene.shape.sharing = crate::model::Sharing::Permitted;
     scene.roll_out('b', '2');
     assert_eq!(scene.state(), "handingOver");
 }

@@ -147,6 +147,7 @@ impl Scene {
             kind,
             image,
             probe: None,
+            is_component: false,
             apiserver: None,
             reads_host_ip: false,
         });
@@ -180,6 +181,7 @@ impl Scene {
             shape,
             node_selector: BTreeMap::new(),
             hold_up: None,
+            gate: None,
             saved: Some(Saved { revision: Some(revision(digit)), ..Saved::default() }),
         });
         self.pod(parent)
@@ -304,6 +306,8 @@ impl Scene {
             .map(|(id, (after, done_by))| (id.clone(), Evidence { after, done_by }));
         let observed = Observed {
             is_deletion_refused: false,
+            is_gate_refused: false,
+            ports: &BTreeMap::new(),
             disk: &self.disk,
             runtime: self.has_runtime.then_some(&self.runtime),
             images: &self.images,

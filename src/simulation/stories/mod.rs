@@ -9,6 +9,7 @@ mod races;
 mod recovery;
 mod replacing;
 mod rollouts;
+mod sharing;
 mod verdicts;
 
 use super::clock::{MINUTE, SECOND};

@@ -27,23 +27,6 @@ fn a_good_rollout_is_proven_only_after_the_trial_period() {
 }
 
 #[test]
-fn with_a_shared_port_the_parent_gets_a_head_start() {
-    let mut world =
-        master_with(Apiserver, Options { shares_port: true, ..Options::default() }, false);
-    world.inject(Rollout(Apiserver, Good));
-    world.until_state(Apiserver, "handingOver");
-    assert!(
-        world
-            .node
-            .runtime
-            .running(Apiserver)
-            .any(|(sandbox, process)| !sandbox.is_checkpoint() && process.has_port)
-    );
-    world.until_rest();
-    assert_eq!(world.verdicts(Apiserver), ["proven", "proven"]);
-}
-
-#[test]
 fn a_bad_flag_falls_back_and_is_retried_once_until_it_is_undone() {
     let mut world = only_master();
     let good = world.assigned(Apiserver);

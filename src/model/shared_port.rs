@@ -1,0 +1,66 @@
+//! A port on which several copies of a component listen at once. See `docs/sharing.md`.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+/// A listening socket's inode.
+pub(crate) type Socket = u64;
+
+/// What is seen of one port.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct PortView {
+    /// They were the same before and after the runtime was asked.
+    pub(crate) sockets: BTreeSet<Socket>,
+    /// Why connections cannot be steered among them.
+    pub(crate) fault: Option<String>,
+}
+
+/// Where new connections go. The kernel knows a listener only by its index.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Steering {
+    /// The indices hold only while these are the port's listeners.
+    pub(crate) sockets: BTreeSet<Socket>,
+    pub(crate) clients: usize,
+    /// For connections from the address that an apiserver's loopback client uses.
+    pub(crate) loopback: usize,
+}
+
+/// The one listener that a probe must reach.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct ProbedListener {
+    pub(crate) port: u16,
+    /// The index holds only while these are the port's listeners.
+    pub(crate) sockets: BTreeSet<Socket>,
+    pub(crate) index: usize,
+}
+
+/// What the next leader could not find out about a port. It is stored in the record.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct PortRecord {
+    /// In the kernel's order.
+    pub(crate) listeners: Vec<Listener>,
+    /// The containers that run on after closing their listener.
+    pub(crate) draining: BTreeSet<String>,
+    /// The listener that was last chosen for the clients.
+    pub(crate) clients: Option<Socket>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Listener {
+    pub(crate) socket: Socket,
+    /// It belongs to one of these containers.
+    pub(crate) owners: BTreeSet<String>,
+}
+
+impl PortRecord {
+    /// The listener that gets the clients, with its index. Until one is chosen, that is the first.
+    pub(crate) fn clients(&self) -> Option<(usize, &Listener)> {
+        self.listeners.iter().enumerate().min_by_key(|(_, it)| Some(it.socket) != self.clients)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}

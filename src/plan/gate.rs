@@ -1,0 +1,72 @@
+//! A rollout that surges. The kubelet's probes of the new pod may be answered by the old one, so its
+//! readiness gate opens only once its own process serves. Until then the old pod is not deleted.
+
+use super::copies::ParentCopy;
+use super::health::Health;
+use super::workload::Workload;
+use crate::model::{Gate, PodRef, Problem, Reason, keys};
+
+pub(super) fn set(workload: &mut Workload<'_>) {
+    for parent in workload.copies.live_parents() {
+        if let Some(gate) = wanted(workload, parent).filter(|it| parent.gate == Some(it.other())) {
+            let (name, uid) = (parent.known.name.clone(), parent.uid.clone());
+            let pod = PodRef { namespace: workload.id.namespace.clone(), name, uid };
+            workload.output.gates.push((pod, gate));
+        }
+    }
+}
+
+/// `None` leaves it as it is. Only the newest pod's ever closes again: a DaemonSet deletes an old pod
+/// as soon as that is not ready.
+fn wanted<'a>(workload: &Workload<'a>, parent: &ParentCopy<'a>) -> Option<Gate> {
+    let (copies, copy) = (workload.copies, &parent.copy);
+    let has_predecessor = copies.surge().is_some_and(|(_, new)| new.uid == parent.uid);
+    let is_passed_over = has_predecessor && copy.is_relieved();
+    // With no steering each probe goes to either copy, so one that does not serve soon fails some.
+    let is_sampled = copies.all().filter(|it| it.runs()).all(|it| it.shape.shares_port());
+    if copy.serves() && !is_passed_over && (copies.is_alone(copy) || is_sampled) {
+        // If the old one closed first, the new one's index would change, and a third get clients.
+        return (workload.record.port.listeners.len() <= 2).then_some(Gate::Open);
+    }
+    (has_predecessor && (copy.health <= Health::Failing || is_passed_over)).then_some(Gate::Closed)
+}
+
+/// The old and the new pod of a surge that cannot end, since they cannot run at once.
+pub(super) fn blocked<'a>(
+    workload: &Workload<'a>,
+) -> Option<(&'a ParentCopy<'a>, &'a ParentCopy<'a>)> {
+    workload.copies.surge().filter(|(old, new)| {
+        let (had, wants) = (&old.copy.shape, &new.copy.shape);
+        let is_same_port = had.component_port.is_some()
+            && wants.host_network
+            && wants.component_port.is_none_or(|port| had.component_port == Some(port));
+        let can_share = had.shares_port() && had.sharing == wants.sharing;
+        old.gate.or(new.gate).is_some() && is_same_port && !can_share
+    })
+}
+
+pub(super) fn problem(workload: &Workload<'_>) -> Option<Problem> {
+    if let Some((old, new)) = blocked(workload) {
+        let (culprit, why) = [new, old]
+            .into_iter()
+            .find_map(|it| Some((&it.known.name, it.copy.shape.sharing.obstacle()?)))?;
+        let (old, new) = (&old.known.name, &new.known.name);
+        return Some(Reason::RolloutBlocked.because(format!(
+            "Pod {new} cannot run beside {old}, which stays. As for {culprit}, {why}. Undo the \
+             rollout, or delete {old} to go on with a short outage."
+        )));
+    }
+    (workload.node.observed.is_gate_refused && !workload.output.gates.is_empty()).then(|| {
+        Reason::GateRefused.because(format!(
+            "The readiness gate {} cannot be set, so a rollout would not end. Let the \
+             checkpointer patch pods/status.",
+            keys::SERVES_GATE
+        ))
+    })
+}
+
+impl Gate {
+    fn other(self) -> Self {
+        if self == Self::Open { Self::Closed } else { Self::Open }
+    }
+}

@@ -1,0 +1,136 @@
+//! On a port that is steered, a change goes unnoticed.
+
+use fastrand::Rng;
+
+use super::*;
+use crate::model::DecisionKind::{Activated, Failed, HandedOver};
+use crate::simulation::schedule::Fault::{
+    DeletePod, KubeletRestart, LockHandover, PowerCut, Rollout, SilentWatch, Undo,
+};
+use crate::simulation::workloads::App::{Apiserver, Scheduler};
+use crate::simulation::workloads::Behaviour::{Exits, Good, Hangs, NoImage, Rejects};
+
+fn surging() -> World {
+    let options = Options { shares_port: true, surges: true, ..Options::default() };
+    let mut world = World::settled(1, [options, options, <_>::default(), <_>::default()], false);
+    world.longest_idle = SECOND;
+    world
+}
+
+impl World {
+    fn containers(&self, app: App) -> Vec<String> {
+        self.node.runtime.running(app).map(|(it, _)| it.main().unwrap().id.clone()).collect()
+    }
+
+    fn until_two_listen(&mut self) {
+        self.run_until(MINUTE, "a second listener", |world| world.node.sockets(6443).len() == 2);
+    }
+}
+
+#[test]
+fn a_good_rollout_needs_no_checkpoint_and_restarts_nothing_else() {
+    let mut world = surging();
+    let scheduler = world.containers(Scheduler);
+    world.inject(Rollout(Apiserver, Good));
+    world.until_rest();
+    assert_eq!(world.verdicts(Apiserver), ["proven", "proven"]);
+    assert_eq!((world.witness.api_away_for, world.count(Apiserver, Activated)), (0, 0));
+    assert_eq!(world.containers(Scheduler), scheduler);
+}
+
+#[test]
+fn a_bad_rollout_and_its_undo_leave_the_old_pod_running() {
+    for (behaviour, reason) in [
+        (Exits, "RevisionFailed"),
+        (Hangs, "RevisionFailed"),
+        (Rejects, "RevisionFailed"),
+        (NoImage, "ImageMissing"),
+    ] {
+        let mut world = surging();
+        let (old, good) = (world.containers(Apiserver), world.assigned(Apiserver));
+        world.inject(Rollout(Apiserver, behaviour));
+        world.run_for(10 * MINUTE);
+        assert_eq!((world.state(Apiserver), world.reason(Apiserver)), ("standby", Some(reason)));
+        assert_eq!(world.status(Apiserver).active, Some(good));
+        world.inject(Undo(Apiserver));
+        world.until_rest();
+        assert_eq!((world.containers(Apiserver), world.witness.api_away_for), (old, 0));
+    }
+}
+
+#[test]
+fn after_a_boot_the_parent_starts_beside_its_checkpoint() {
+    let mut world = surging();
+    world.inject(PowerCut);
+    world.run_until(MINUTE, "the API", World::api_answers);
+    world.witness.api_away_for = 0;
+    world.until_rest();
+    assert_eq!((world.witness.api_away_for, world.count(Apiserver, Activated)), (0, 1));
+    assert_eq!((world.count(Apiserver, HandedOver), world.count(Apiserver, Failed)), (1, 0));
+}
+
+#[test]
+fn a_new_pod_that_hangs_gives_way_to_the_checkpoint_once_the_old_one_is_gone() {
+    let mut world = surging();
+    let good = world.assigned(Apiserver);
+    world.inject(Rollout(Apiserver, Hangs));
+    world.run_for(5 * MINUTE);
+    world.inject(DeletePod(Apiserver));
+    world.until_checkpoint_serves(Apiserver, &good);
+}
+
+#[test]
+fn with_no_daemon_a_new_pod_gets_no_client() {
+    for behaviour in [Good, Hangs, Rejects] {
+        let mut world = surging();
+        let old = world.containers(Apiserver);
+        (world.leader, world.node.outages.leader) = (None, world.node.clock.now + 10 * MINUTE);
+        world.inject(Rollout(Apiserver, behaviour));
+        world.run_for(9 * MINUTE);
+        assert!(world.containers(Apiserver).contains(&old[0]));
+        assert_eq!(world.witness.api_away_for, 0);
+    }
+}
+
+#[test]
+fn a_new_leader_carries_on_from_any_step() {
+    for behaviour in [Good, Rejects] {
+        for delay in (0..6 * SECOND).step_by(750) {
+            let mut world = surging();
+            world.inject(Rollout(Apiserver, behaviour));
+            world.until_two_listen();
+            world.run_for(delay);
+            world.inject(LockHandover);
+            world.run_for(3 * MINUTE);
+            let verdict = if behaviour == Good { "proven" } else { "failed" };
+            assert_eq!(world.verdicts(Apiserver), ["proven", verdict], "after {delay} ms");
+            assert_eq!(world.witness.api_away_for, 0, "after {delay} ms");
+        }
+    }
+}
+
+#[test]
+fn no_series_of_changes_is_noticed() {
+    for seed in 0..20 {
+        let (mut world, mut rng, mut faults) = (surging(), Rng::with_seed(seed), Vec::new());
+        for _ in 0..6 {
+            let behaviour = [Good, Good, Exits, Hangs, NoImage, Rejects][rng.usize(0..6)];
+            let fault = match rng.u8(0..8) {
+                0 => LockHandover,
+                1 => SilentWatch(rng.u64(0..MINUTE)),
+                2 => KubeletRestart(rng.u64(0..20 * SECOND)),
+                3 => Undo(Apiserver),
+                _ => Rollout(Apiserver, behaviour),
+            };
+            let longest = [5 * SECOND, 20 * SECOND, 2 * MINUTE][rng.usize(0..3)];
+            faults.push((fault, rng.u64(0..longest)));
+        }
+        for (fault, then) in &faults {
+            world.inject(*fault);
+            world.run_for(*then);
+        }
+        world.inject(Undo(Apiserver));
+        world.until_rest();
+        assert_eq!(world.witness.api_away_for, 0, "{faults:?}");
+    }
+}
