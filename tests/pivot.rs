@@ -39,7 +39,8 @@ impl Api {
         let (code, body) = match request[..] {
             _ if self.is_down => failure(503),
             ["GET", "/api/v1/nodes/n1"] => {
-                (200, json!({"metadata": {"name": "n1"}, "status": {"addresses": addresses}}))
+                let status = json!({"addresses": addresses, "allocatable": {"memory": "8Gi"}});
+                (200, json!({"metadata": {"name": "n1"}, "status": status}))
             }
             ["GET", path] if path.starts_with("/api/v1/nodes/") => failure(404),
             ["GET", "/apis/apps/v1/daemonsets?"] => (200, json!({"items": self.daemon_sets})),
@@ -151,6 +152,20 @@ fn a_dry_run_finds_components_by_content_and_leaves_the_rest() {
     let (from, to) = (node.path("manifests/10-first"), node.path("pivot/backup/10-first"));
     assert!(plan.ends_with(&format!("# Move {} to {}\n", from.display(), to.display())), "{plan}");
     assert!(plan.contains("localhost/checkpointer:1"), "{plan}");
+}
+
+#[test]
+fn a_daemon_set_surges_unless_it_is_told_not_to_or_two_pods_do_not_fit() {
+    let plan = |yaml: &str, words: &str| {
+        Node::with(&[("kube-apiserver.yaml", yaml)]).run_harmlessly(words).unwrap()
+    };
+    let signs = ["maxSurge: 1", "--permit-port-sharing", "readinessGates", "AdmissionPolicy"];
+    let has = |plan: &str| signs.map(|sign| plan.contains(sign));
+    assert_eq!(has(&plan(APISERVER, DRY_RUN)), [true; 4]);
+    assert_eq!(has(&plan(APISERVER, &format!("{DRY_RUN} --no-port-sharing"))), [false; 4]);
+    let too_large = plan(&APISERVER.replace("cpu: 250m", "memory: 9Gi"), DRY_RUN);
+    assert_eq!(has(&too_large), [false; 4]);
+    assert!(too_large.contains("too little memory"), "{too_large}");
 }
 
 #[test]

@@ -24,6 +24,7 @@ mod history;
 mod install;
 mod launch;
 mod manifest;
+mod memory;
 mod node;
 mod order;
 mod output;

@@ -27,11 +27,13 @@ impl Ports {
                 // A fault is of these listeners, so it goes with them.
                 let same = self.views.get(&port).filter(|it| it.sockets == sockets);
                 let fault = same.filter(|_| !sockets.is_empty()).and_then(|it| it.fault.clone());
-                PortView { sockets, fault }
+                let mut addresses = sockets.iter().filter_map(|socket| all.get(socket));
+                let has_common_loopback = addresses.any(|it| !reuseport::has_own_loopback(it.ip()));
+                PortView { sockets, has_common_loopback, fault }
             }
             Err(error) => {
                 let fault = Some(format!("its listeners cannot be read from /proc/net: {error}"));
-                PortView { sockets: BTreeSet::new(), fault }
+                PortView { fault, ..PortView::default() }
             }
         };
         let views = ports.iter().map(|port| (*port, view(*port))).collect();

@@ -43,12 +43,15 @@ pub(super) fn steer(address: SocketAddr, steering: &Steering) -> io::Result<()> 
     Ok(setsockopt(&member, sockopt::AttachReusePortCbpf, &program)?)
 }
 
+/// One that listens on every address calls itself from `::1` if the node has that, as few others do.
+pub(super) fn has_own_loopback(listening: IpAddr) -> bool {
+    listening == Ipv6Addr::UNSPECIFIED && is_assigned(Ipv6Addr::LOCALHOST.into())
+}
+
 /// The address from which an apiserver that listens on this one calls itself.
 fn loopback_client(listening: IpAddr) -> IpAddr {
     match listening {
-        IpAddr::V6(Ipv6Addr::UNSPECIFIED) if is_assigned(Ipv6Addr::LOCALHOST.into()) => {
-            Ipv6Addr::LOCALHOST.into()
-        }
+        any if has_own_loopback(any) => Ipv6Addr::LOCALHOST.into(),
         any if any.is_unspecified() => Ipv4Addr::LOCALHOST.into(),
         one => one.to_canonical(),
     }

@@ -12,6 +12,8 @@ pub(crate) type Socket = u64;
 pub(crate) struct PortView {
     /// They were the same before and after the runtime was asked.
     pub(crate) sockets: BTreeSet<Socket>,
+    /// An apiserver calls itself from an address that the kubelet or other clients may use too.
+    pub(crate) has_common_loopback: bool,
     /// Why connections cannot be steered among them.
     pub(crate) fault: Option<String>,
 }

@@ -45,8 +45,8 @@ pub(super) struct Share {
     pub(super) listener: Option<ProbedListener>,
     /// That listener's. It is the copy's too, unless listeners cannot be told apart.
     pub(super) listener_health: Health,
-    /// That listener answers, and is not ready.
-    pub(super) is_starting: bool,
+    /// That listener answers, ready or not.
+    pub(super) answers: bool,
     /// As the last plan left them.
     pub(super) has_clients: bool,
 }

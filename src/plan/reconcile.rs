@@ -7,7 +7,7 @@ use super::copies::ParentCopy;
 use super::gate;
 use super::health::{Health, History, PodHealth};
 use super::workload::Workload;
-use crate::model::{Action, DecisionKind, RevisionId, Sharing, State};
+use crate::model::{Action, DecisionKind, RevisionId, RevisionRecord, Sharing, State};
 
 /// SIGTERM frees a starved checkpoint's port sooner than a kill, which first unmaps all its memory.
 const SHORT_GRACE: Duration = Duration::from_secs(1);
@@ -72,15 +72,21 @@ pub(super) fn parent(workload: &mut Workload<'_>, history: &mut History, parent:
     }
 }
 
-/// Without leader election, two schedulers or controller managers would both act.
+/// Stops a new scheduler or controller manager that does harm beside the old one.
 pub(super) fn surge(workload: &mut Workload<'_>, history: &mut History) {
+    let Some((old, new)) = workload.copies.surge() else { return };
     let is_unelected = |it: &ParentCopy<'_>| it.copy.shape.sharing == Sharing::NoLeaderElection;
-    if let Some((old, new)) = gate::blocked(workload)
-        && (is_unelected(old) || is_unelected(new))
-        && stop(workload, history, &new.copy, Duration::ZERO)
+    let entry = new.revision().and_then(|revision| workload.record.revision(revision));
+    let why = if gate::blocked(workload).is_some() && (is_unelected(old) || is_unelected(new)) {
+        "without leader election both would act"
+    } else if entry.is_some_and(RevisionRecord::replaces_no_pod) && old.revision() != new.revision()
     {
-        let (old, new) = (&old.known.name, &new.known.name);
-        let why = format!("pod {new} may not run beside {old} without leader election");
+        "it could take the Lease, and it replaces no pod"
+    } else {
+        return;
+    };
+    if stop(workload, history, &new.copy, Duration::ZERO) {
+        let why = format!("pod {} may not run beside {}: {why}", new.known.name, old.known.name);
         workload.note(DecisionKind::Stopped, why);
     }
 }

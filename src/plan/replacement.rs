@@ -16,9 +16,13 @@ use crate::model::{Component, DecisionKind, Failure, ReplacementCheck, RevisionI
 
 /// A Lease runs out in 15 s, and a standby finds that up to 9 s late.
 const LEASE_CHANGE: Duration = Duration::from_secs(30);
+/// A surge that lasts so long may be stuck because the new pod has the Lease, and does nothing.
+const LONG_SURGE: Duration = Duration::from_mins(5);
 
 #[derive(Default)]
 pub(super) struct Replacement {
+    /// While a new parent runs beside an old one, since its last check.
+    surge: Timer,
     /// While the API answers, and no Lease is seen to be renewed.
     no_lease: Timer,
     /// While this node's copy should be replacing the pod.
@@ -54,7 +58,7 @@ impl Replacement {
         works: Works,
     ) -> Option<String> {
         let (node, clock) = (workload.node, workload.node.clock);
-        let subject = subject(workload);
+        let subject = self.subject(workload);
         let container = subject.as_ref().and_then(|(copy, _)| copy.main_container());
         workload.record.replacement_check.take_if(|check| Some(&check.container) != container);
         let has_list = workload.pod_list().is_some();
@@ -80,15 +84,37 @@ impl Replacement {
         {
             waive(workload, &revision);
         } else if let Some(check) = workload.record.replacement_check.clone() {
-            return has_served.then(|| self.await_pod(workload, &check, &revision))?;
+            let why = has_served.then(|| self.await_pod(workload, &check, &revision))?;
+            // The old pod carries on, so no checkpoint is needed.
+            return why.filter(|_| workload.copies.surge().is_none());
         } else if has_served && is_due && !node.replacements.has_trial {
             begin(workload, container, &revision);
         }
         None
     }
 
+    /// The only copy that runs on this node, or the new one of a long surge, if its revision needs
+    /// the check.
+    fn subject<'a>(&mut self, workload: &Workload<'a>) -> Option<(&'a PodHealth<'a>, RevisionId)> {
+        let (copies, record, clock) = (workload.copies, &*workload.record, workload.node.clock);
+        let new = copies.surge().map(|(_, new)| new).filter(|new| new.copy.runs());
+        self.surge.run_while(new.is_some(), clock.now);
+        let (copy, revision) = match record.state.active() {
+            Some(revision) => (copies.checkpoint(revision)?, revision),
+            None => new.or(copies.parent()).and_then(|it| Some((&it.copy, it.revision()?)))?,
+        };
+        let entry = record.revision(revision)?;
+        let is_subject =
+            entry.needs_replacement_check && !entry.awaits_own_pod && record.is_in_service();
+        let is_long_surge = || {
+            (new.is_some() && record.replacement_check.is_some())
+                || clock.has_passed(Deadline::Replacement, self.surge.since(), LONG_SURGE)
+        };
+        (is_subject && (copies.is_only(copy) || is_long_surge())).then(|| (copy, revision.clone()))
+    }
+
     fn await_pod(
-        &self,
+        &mut self,
         workload: &mut Workload<'_>,
         check: &ReplacementCheck,
         revision: &RevisionId,
@@ -98,6 +124,11 @@ impl Replacement {
         match &node.replacements.own_pod {
             OwnPod::Bound { pod, is_covered } if check.pod.as_ref() == Some(&pod.uid) => {
                 workload.output.deletion = is_covered.then(|| pod.clone());
+            }
+            // The old pod may have done it.
+            OwnPod::Bound { .. } if workload.copies.surge().is_some() => {
+                workload.record.replacement_check = None;
+                self.surge.reset();
             }
             OwnPod::Bound { .. } => {
                 blame::withdraw(workload, revision, "it has replaced a pod");
@@ -116,19 +147,6 @@ impl Replacement {
     pub(super) fn restart(&mut self) {
         *self = Self::default();
     }
-}
-
-/// The only copy that runs on this node, if its revision needs the check.
-fn subject<'a>(workload: &Workload<'a>) -> Option<(&'a PodHealth<'a>, RevisionId)> {
-    let (copies, record) = (workload.copies, &*workload.record);
-    let (copy, revision) = match record.state.active() {
-        Some(revision) => (copies.checkpoint(revision)?, revision),
-        None => copies.parent().and_then(|parent| Some((&parent.copy, parent.revision()?)))?,
-    };
-    let entry = record.revision(revision)?;
-    let is_subject =
-        entry.needs_replacement_check && !entry.awaits_own_pod && record.is_in_service();
-    (is_subject && copies.is_only(copy)).then(|| (copy, revision.clone()))
 }
 
 /// A pod that is missing already need not be deleted.

@@ -42,7 +42,7 @@ pub(super) fn tell_apart(copies: &mut Copies<'_>, record: &mut PortRecord, obser
             .map(|(index, _)| ProbedListener { port: *port, sockets: view.sockets.clone(), index });
         copy.share = Some(Share {
             has_clients: record.clients().is_some_and(|(_, listener)| is_own(listener)),
-            is_starting: observed.probes.get(*container) == Some(&ProbeResult::NotReady),
+            answers: observed.probes.get(*container).is_some_and(|it| *it != ProbeResult::Fails),
             listener_health: copy.health,
             listener,
         });

@@ -41,7 +41,7 @@ pub(super) fn step(
         let order = Order::of(workload);
         decide(workload, memory, order.as_ref());
         // No order stops these two: a port that nobody steers can go to the wrong copy.
-        memory.steerer.steer(workload);
+        memory.steerer.steer(workload, &mut memory.history);
         gate::set(workload);
 
         let in_doubt = in_doubt(workload, memory, order.as_ref());

@@ -188,8 +188,14 @@ fn is_unpivoted(world: &World, id: &WorkloadId) -> bool {
 fn check_stop(world: &World, leader: &Leader, id: &WorkloadId, container: &str) {
     let mut sandboxes = world.node.runtime.sandboxes.iter();
     let sandbox = sandboxes.find(|s| s.pod.containers.iter().any(|c| c.id == container)).unwrap();
-    let state = &leader.real.records[id].state;
+    let record = &leader.real.records[id];
+    let revision = record.parents.get(&sandbox.pod.uid).and_then(|it| it.revision.as_ref());
+    let is_blamed =
+        revision.and_then(|it| record.revision(it)).is_some_and(RevisionRecord::replaces_no_pod);
+    let (state, is_idle_newcomer) = (&record.state, is_blamed && record.parents.len() > 1);
     let is_allowed = match (&sandbox.pod.origin, state) {
+        _ if sandbox.process.as_ref().is_some_and(|it| it.lacks_loopback && it.accepts) => true,
+        (Origin::Api { .. }, _) if is_idle_newcomer => true,
         (Origin::Checkpoint { revision, .. }, _) => state.active() != Some(revision),
         (_, State::FellBack { parent, .. }) => *parent == sandbox.pod.uid,
         (_, state) => matches!(state, State::Pinned { .. }),

@@ -35,9 +35,9 @@ pub(super) struct Process {
     has_bound: bool,
     socket: Socket,
     /// It answers requests, if only to say that it is not ready.
-    accepts: bool,
-    /// An apiserver is not ready until it has reached itself.
-    has_loopback: bool,
+    pub(super) accepts: bool,
+    /// When an apiserver first accepted, its call to itself went to another. It will never be ready.
+    pub(super) lacks_loopback: bool,
     /// Decided at its start: one that runs reloads its key.
     has_retired_key: bool,
     /// When it will end, and with what code, once it has been told to.
@@ -113,10 +113,9 @@ impl Runtime {
             let is_taken =
                 contends && self.running(template.app).any(|(s, p)| p.has_port && !shares(s));
             let (port, sandbox) = (&self.ports[template.app as usize], &mut self.sandboxes[index]);
-            if let Some(process) = sandbox.process.as_mut().filter(|it| !it.has_loopback) {
-                process.has_loopback =
-                    port.reached(port.loopback()).any(|it| *it == sandbox.pod.uid)
-                        && process.accepts;
+            if let Some(process) = sandbox.process.as_mut().filter(|it| !it.accepts) {
+                let reaches_itself = port.reached(port.loopback()).any(|it| *it == sandbox.pod.uid);
+                process.lacks_loopback = template.app == App::Apiserver && !reaches_itself;
             }
             if sandbox.run(is_taken, around, clock) {
                 self.version += 1;
@@ -266,15 +265,14 @@ impl Process {
         let start_up = start_up + if template.options.is_slow { 40 * SECOND } else { 0 };
         self.accepts = template.behaviour != Behaviour::Hangs
             && clock.has_reached(self.started + start_up * 2 / 3);
-        let lacks_loopback = template.app == App::Apiserver && !self.has_loopback;
-        if lacks_loopback
+        if self.lacks_loopback
             && self.accepts
-            && clock.has_reached(self.started + start_up + 30 * SECOND)
+            && clock.has_reached(self.started + start_up + 60 * SECOND)
         {
             return Some(255);
         }
         self.is_ready = has_its_need
-            && !lacks_loopback
+            && !self.lacks_loopback
             && !self.has_retired_key
             && matches!(
                 template.behaviour,

@@ -72,6 +72,10 @@ impl Cluster {
         self.spec.pace
     }
 
+    pub(crate) fn is_brisk(&self) -> bool {
+        self.spec.pace == Pace::Brisk
+    }
+
     /// Three apiservers that start at once on two cores can take 20 s.
     pub(crate) fn handover_timeout(&self) -> Duration {
         let is_short = self.spec.pace == Pace::Brisk && self.spec.masters == 1;

@@ -10,6 +10,7 @@ mod control;
 mod evidence;
 mod kubeadm;
 mod kubelet;
+mod load;
 pub(crate) mod network;
 mod node;
 mod outage;
@@ -29,6 +30,7 @@ pub(crate) use self::api::set_flag;
 pub(crate) use self::container::{Container, Role};
 use self::control::Comparison;
 pub(crate) use self::kubeadm::{ETCD_DATA, KUBEADM_CONFIG};
+pub(crate) use self::load::{Place, Tally};
 pub(crate) use self::node::{Node, Service};
 pub(crate) use self::self_host::push;
 use self::servers::Server;
@@ -70,6 +72,8 @@ pub(crate) enum Start {
     Installed,
     /// The control plane is annotated DaemonSets, each proven and served by its parent.
     SelfHosted,
+    /// The same, as `pivot` makes them: they share their ports, and surge.
+    Pivoted,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -100,6 +104,7 @@ impl fmt::Display for Spec {
             Start::Static => "a static cluster",
             Start::Installed => "a static cluster with the checkpointer",
             Start::SelfHosted => "a self-hosted cluster",
+            Start::Pivoted => "a pivoted cluster",
         };
         write!(f, "{kind} on {} master{}", self.masters, if self.masters == 1 { "" } else { "s" })?;
         f.write_str(if self.etcd == Etcd::External { ", with external etcd" } else { "" })
@@ -148,7 +153,7 @@ impl Cluster {
     }
 
     pub(crate) fn is_self_hosted(&self) -> bool {
-        self.spec.start == Start::SelfHosted
+        self.spec.start >= Start::SelfHosted
     }
 
     /// The first master.

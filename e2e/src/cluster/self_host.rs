@@ -7,8 +7,9 @@
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::{APISERVER, Cluster, MANIFESTS, Node, OPT_IN, ROLE_LABEL, api};
+use super::{APISERVER, CHECKPOINTER, Cluster, MANIFESTS, Node, OPT_IN, ROLE_LABEL, api};
 use crate::install::CONTROL_PLANE;
+use crate::shell::Run;
 use crate::wait;
 
 const PROBES: [&str; 3] = ["startupProbe", "livenessProbe", "readinessProbe"];
@@ -45,6 +46,14 @@ impl Cluster {
         })?;
         self.components().try_for_each(|(node, component)| node.remove(&manifest(component)))?;
         wait::note("the static manifests are removed");
+        Ok(())
+    }
+
+    pub(super) fn pivot(&self) -> Result<()> {
+        for node in &self.nodes {
+            node.command(CHECKPOINTER).env_remove("KUBECONFIG").arg("pivot").run()?;
+            wait::note(format!("{} is pivoted", node.name));
+        }
         Ok(())
     }
 

@@ -28,8 +28,10 @@ impl Cluster {
             self.boot()?;
             self.import_checkpointer()?;
             self.install_checkpointer()?;
-            if start == Start::SelfHosted {
-                self.self_host()?;
+            match start {
+                Start::SelfHosted => self.self_host()?,
+                Start::Pivoted => self.pivot()?,
+                Start::Static | Start::Installed => {}
             }
             self.wait_until_settled()?;
             self.save(start)?;

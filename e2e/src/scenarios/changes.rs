@@ -12,7 +12,7 @@ use crate::shell::Run;
 use crate::wait;
 
 pub(super) const BAD_FLAG: &str = "--no-such-flag";
-const MISSING_IMAGE: &str = "localhost/no-such-image:1";
+pub(super) const MISSING_IMAGE: &str = "localhost/no-such-image:1";
 
 fn away_during(cluster: &Cluster, change: impl FnOnce() -> Result<()>) -> Result<Duration> {
     let api = cluster.watch_api();

@@ -20,7 +20,9 @@ mod rescue;
 mod rollouts;
 pub(crate) mod sample;
 mod saving;
+mod sharing;
 mod status;
+pub(crate) mod surges;
 mod verdict;
 
 use anyhow::Result;
@@ -37,6 +39,7 @@ pub(crate) fn all() -> Vec<Scenario> {
         status::scenarios(),
         own::scenarios(),
         rollouts::scenarios(),
+        sharing::scenarios(),
         judging::scenarios(),
         verdict::scenarios(),
         faults::scenarios(),

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::builder::NonEmptyStringValueParser;
 
+use super::checks::Wishes;
 use super::{Options, forward};
 use crate::commands::node::{NodeArgs, positive_duration};
 use crate::observe::task;
@@ -18,6 +19,10 @@ pub(crate) struct Args {
     /// Install the checkpointer with this image, if it is missing
     #[arg(long)]
     image: Option<String>,
+
+    /// Never run two copies of a component at once, though a rollout then has a gap
+    #[arg(long)]
+    no_port_sharing: bool,
 
     #[command(flatten)]
     shared: SharedArgs,
@@ -50,7 +55,8 @@ pub(crate) struct SharedArgs {
 }
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
-    task::block_on(forward::pivot(&args.shared.options()?, args.image.as_deref()))?;
+    let wishes = Wishes { image: args.image.as_deref(), shares_ports: !args.no_port_sharing };
+    task::block_on(forward::pivot(&args.shared.options()?, wishes))?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -65,6 +71,7 @@ impl SharedArgs {
             pivot_path: std::path::absolute(self.pivot_path.clone().unwrap_or_else(beside))?,
             layout,
             runtime: self.node.runtime(),
+            lock_file: self.node.lock_file.clone(),
             timeout: self.timeout,
             dry_run: self.dry_run,
         })

@@ -12,7 +12,7 @@ use super::manifests::{Folders, StaticPod};
 use super::node::Side;
 use super::steps::unless_interrupted;
 use super::workloads::{STATIC, Workload, node_label};
-use super::{ORDER, Options, Run, checkpointer, static_pod};
+use super::{ORDER, Options, Run, checkpointer, static_pod, surge};
 use crate::commands::output::{print, to_yaml};
 use crate::model::{Component, Record, RevisionId, Role, WorkloadId};
 use crate::observe::credentials::lives_on_bound_token;
@@ -264,6 +264,13 @@ impl Run {
         self.let_checkpoint_retire(id)?;
         if is_ours && self.api.delete_if_unused(id, of).await? {
             self.steps.done(&format!("{name}: {id} is deleted, as no node is left in it"));
+            if of == Component::Apiserver {
+                for object in surge::endpoint_policy()? {
+                    if let Err(error) = self.api.remove_policy(&object).await {
+                        self.steps.say(&format!("{name}: its endpoint policy is left: {error:#}"));
+                    }
+                }
+            }
         }
         Ok(())
     }

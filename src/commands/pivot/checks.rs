@@ -9,8 +9,9 @@ use serde_json::Value;
 
 use super::cluster::Master;
 use super::manifests::{Folders, StaticPod};
+use super::surge::Upgrade;
 use super::workloads::{SELF_HOSTED, Workload, node_label};
-use super::{ORDER, Options, Run, checkpointer, daemon_set, diff};
+use super::{ORDER, Options, Run, checkpointer, daemon_set, diff, sharing, surge};
 use crate::commands::output::to_yaml;
 use crate::convert::input::template;
 use crate::convert::{self, Obstacle};
@@ -20,11 +21,21 @@ use crate::observe::api::Kubelet;
 use crate::observe::cri::ImageCache;
 use crate::plan::images;
 
+#[derive(Clone, Copy)]
+pub(super) struct Wishes<'a> {
+    /// Of the checkpointer, if it has to be installed.
+    pub(super) image: Option<&'a str>,
+    pub(super) shares_ports: bool,
+}
+
 pub(super) struct Plan {
     pub(super) master: Master,
     /// The checkpointer, if it is missing.
     pub(super) install: Option<Workload>,
     pub(super) moves: Vec<Move>,
+    /// Only on a node that is self-hosted already, since they roll the pods of every master.
+    pub(super) upgrades: Vec<Upgrade>,
+    pub(super) remarks: Vec<String>,
 }
 
 /// One component on its way to being self-hosted.
@@ -33,6 +44,8 @@ pub(super) struct Move {
     pub(super) workload: Workload,
     /// The workload does not exist yet.
     pub(super) is_new: bool,
+    /// What is created in its place, if the checkpointer turns out to steer.
+    pub(super) shared: Option<Workload>,
     /// An earlier run moved the manifest out, and was cut short.
     pub(super) is_resumed: bool,
 }
@@ -62,7 +75,7 @@ impl Run {
     pub(super) async fn plan(
         &self,
         options: &Options,
-        image: Option<&str>,
+        Wishes { image, shares_ports }: Wishes<'_>,
         manifests: Vec<(StaticPod, bool)>,
     ) -> Result<Plan> {
         let store = self.node.store()?;
@@ -102,13 +115,45 @@ impl Run {
             };
             checked.with_context(|| format!("cannot pivot {}", manifest.file))?;
             let is_new = existing.is_none();
-            moves.push(Move { manifest, workload: existing.unwrap_or(made), is_new, is_resumed });
+            let workload = existing.unwrap_or(made);
+            moves.push(Move { manifest, workload, is_new, shared: None, is_resumed });
         }
         if !moves.is_empty() {
             let workloads = moves.iter().map(|step| &step.workload).chain([&checkpointer]);
             self.check_images(workloads, &master).await?;
         }
-        Ok(Plan { master, install: installed.is_none().then_some(checkpointer), moves })
+        let install = installed.is_none().then_some(checkpointer);
+        let mut plan = Plan { master, install, moves, upgrades: Vec::new(), remarks: Vec::new() };
+        if shares_ports {
+            self.plan_sharing(&mut plan, &workloads, &pods).await?;
+        }
+        Ok(plan)
+    }
+
+    /// A DaemonSet that cannot share its port still works, so nothing is refused for that.
+    async fn plan_sharing(&self, plan: &mut Plan, all: &[Workload], pods: &[Value]) -> Result<()> {
+        let Plan { master, moves, upgrades, remarks, .. } = plan;
+        let mut shared = async |workload: &Workload| {
+            let shared = self.shared(workload, pods, master).await;
+            shared
+                .map_err(|why| remarks.push(surge::not_shared(workload, &format!("{why:#}"))))
+                .ok()
+        };
+        for Move { workload, shared: slot, .. } in moves.iter_mut().filter(|step| step.is_new) {
+            *slot = shared(workload).await;
+        }
+        for component in ORDER.into_iter().filter(|_| moves.is_empty()) {
+            let is_behind = |it: &Workload| {
+                let is_done = sharing::has_gate(&it.pod["spec"]) && sharing::surges(&it.object);
+                it.is_made_by_pivot() && it.parent(pods).is_some() && !is_done
+            };
+            if let Some(from) = Workload::find(all, component, pods)?.filter(is_behind)
+                && let Some(to) = shared(&from).await
+            {
+                upgrades.push(Upgrade { from, to });
+            }
+        }
+        Ok(())
     }
 
     /// An image that is not here yet is no reason to refuse: the new pod pulls it.
@@ -145,7 +190,9 @@ impl Run {
 
     async fn check_same(&self, ours: &Workload, made: &Workload, master: &Master) -> Result<()> {
         let here = self.api.rehearse(made).await?;
-        let difference = diff::between(&ours.pod["spec"], &here, master.address);
+        let mut theirs = ours.pod.clone();
+        sharing::disable(&mut theirs);
+        let difference = diff::between(&theirs["spec"], &here, master.address);
         for line in &difference {
             tell!("{line}");
         }
@@ -185,7 +232,22 @@ impl Plan {
         if let Some(checkpointer) = &self.install {
             write!(text, "---\n# Create {}\n{}", checkpointer.id, to_yaml(&checkpointer.object)?)?;
         }
-        for Move { manifest, workload, is_new, .. } in &self.moves {
+        for remark in &self.remarks {
+            writeln!(text, "# {remark}")?;
+        }
+        let shared = self.moves.iter().filter_map(|step| step.shared.as_ref());
+        let mut shared = shared.chain(self.upgrades.iter().map(|upgrade| &upgrade.to));
+        if shared.any(|workload| Component::of(&workload.pod) == Some(Component::Apiserver)) {
+            for object in surge::endpoint_policy()? {
+                let (kind, name) = (pod::text(&object["kind"]), pod::name(&object));
+                writeln!(text, "# Create {kind} {name}, as in manifests/endpoint-policy.yaml")?;
+            }
+        }
+        for Upgrade { from, .. } in &self.upgrades {
+            writeln!(text, "# Roll out {} on every master, to share its port and surge", from.id)?;
+        }
+        for Move { manifest, workload, is_new, shared, .. } in &self.moves {
+            let workload = shared.as_ref().unwrap_or(workload);
             if *is_new {
                 write!(text, "---\n# Create {}\n{}", workload.id, to_yaml(&workload.object)?)?;
             } else {
@@ -199,7 +261,7 @@ impl Plan {
             let (from, to) = (folders.manifest_path(file), folders.backup_path(file));
             writeln!(text, "# Move {} to {}", from.display(), to.display())?;
         }
-        if text.is_empty() {
+        if self.install.is_none() && self.moves.is_empty() && self.upgrades.is_empty() {
             writeln!(text, "# Nothing to do: {} is self-hosted", self.master.name)?;
         }
         Ok(text)

@@ -6,6 +6,9 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use k8s_openapi::api::admissionregistration::v1::{
+    ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
+};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, Pod};
@@ -162,6 +165,33 @@ impl Api {
         self.send(&format!("cannot create {id}"), create).await.map(drop)
     }
 
+    pub(super) async fn controller(&self, id: &WorkloadId) -> Result<Option<Value>> {
+        self.get(&self.controllers(id.kind, Some(&id.namespace)), &id.name).await
+    }
+
+    pub(super) async fn change(&self, id: &WorkloadId, patch: &Value) -> Result<()> {
+        let controllers = self.controllers(id.kind, Some(&id.namespace));
+        self.patch(&controllers, &id.name, patch).await?.with_context(|| format!("{id} is gone"))
+    }
+
+    /// An admission policy or its binding. One that exists is left as it is.
+    pub(super) async fn add_policy(&self, object: &Value) -> Result<()> {
+        let (policies, name) = (self.policies(object), pod::name(object));
+        let object = DynamicObject::deserialize(object)?;
+        let create = async || match policies.create(&PostParams::default(), &object).await {
+            Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
+            outcome => outcome.map(drop),
+        };
+        let created = self.send(&format!("cannot create {name}"), create).await?;
+        created.context("the API has no ValidatingAdmissionPolicy")
+    }
+
+    pub(super) async fn remove_policy(&self, object: &Value) -> Result<()> {
+        self.delete(&self.policies(object), pod::name(object), &DeleteParams::default())
+            .await
+            .map(drop)
+    }
+
     /// With no value, removes the label.
     pub(super) async fn label(
         &self,
@@ -200,7 +230,7 @@ impl Api {
     pub(super) async fn exclude_static_nodes(&self, id: &WorkloadId, of: Component) -> Result<()> {
         let workloads = self.controllers(id.kind, Some(&id.namespace));
         let sets = untyped::<ReplicaSet>(&self.client, Some(&id.namespace));
-        let Some(object) = self.get(&workloads, &id.name).await? else { return Ok(()) };
+        let Some(object) = self.controller(id).await? else { return Ok(()) };
         let mut controllers = vec![(&workloads, object.clone())];
         if id.kind == Kind::Deployment {
             // With no other node to go to the rollout never ends, and an old set would come back.
@@ -217,6 +247,14 @@ impl Api {
             }
         }
         Ok(())
+    }
+
+    fn policies(&self, like: &Value) -> Objects {
+        if like["kind"] == "ValidatingAdmissionPolicy" {
+            untyped::<ValidatingAdmissionPolicy>(&self.client, None)
+        } else {
+            untyped::<ValidatingAdmissionPolicyBinding>(&self.client, None)
+        }
     }
 
     fn nodes(&self) -> Objects {

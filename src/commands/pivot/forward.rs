@@ -7,14 +7,14 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
-use super::checks::{self, Move, Plan};
+use super::checks::{self, Move, Plan, Wishes};
 use super::cluster::Master;
 use super::daemon_set::KUBEADM_ENDPOINT;
 use super::manifests::{Folders, StaticPod};
 use super::node::Side;
 use super::steps::unless_interrupted;
 use super::workloads::{NAMESPACE, SELF_HOSTED, STATIC, Workload, node_label};
-use super::{Options, Run, checkpointer};
+use super::{Options, Run, checkpointer, surge};
 use crate::commands::output;
 use crate::model::pod::{items, text};
 use crate::model::{ContainerKind, Kind, Role, RuntimePod, Shape, WorkloadId, pod};
@@ -22,7 +22,7 @@ use crate::model::{ContainerKind, Kind, Role, RuntimePod, Shape, WorkloadId, pod
 /// A parent that has run this long beside the static pod does not need its port.
 const COEXISTS: Duration = Duration::from_secs(5);
 
-pub(crate) async fn pivot(options: &Options, image: Option<&str>) -> Result<()> {
+pub(super) async fn pivot(options: &Options, wishes: Wishes<'_>) -> Result<()> {
     let folders = Folders::open(options)?;
     let manifests = checks::read_manifests(&folders)?;
     let run = Run::new(options, folders).await?;
@@ -37,7 +37,7 @@ pub(crate) async fn pivot(options: &Options, image: Option<&str>) -> Result<()> 
         }
         bail!("the earlier pivot left no working API, so its static manifest is back");
     }
-    let plan = run.plan(options, image, manifests).await?;
+    let plan = run.plan(options, wishes, manifests).await?;
     if options.dry_run {
         if plan.install.is_none() {
             checkpointer::check_works(&run.node).await.context("the checkpointer does not work")?;
@@ -46,6 +46,7 @@ pub(crate) async fn pivot(options: &Options, image: Option<&str>) -> Result<()> 
     }
     run.node.cri.check().await?;
     run.steps.done(&format!("{} passes the checks", plan.master.name));
+    plan.remarks.iter().for_each(|remark| run.steps.say(remark));
 
     let begun = Cell::new(0);
     let Err(error) = unless_interrupted(run.carry_out(&plan, &begun)).await else {
@@ -53,6 +54,9 @@ pub(crate) async fn pivot(options: &Options, image: Option<&str>) -> Result<()> 
         return Ok(());
     };
     run.steps.say(&format!("failed: {error:#}"));
+    if !plan.upgrades.is_empty() {
+        return Err(error.context("the upgrade is unfinished, and running it again carries on"));
+    }
     let mut outcome = "the pivot failed, and what it began is undone".to_owned();
     for step in plan.moves.iter().take(begun.get()).rev() {
         // The others are put back all the same.
@@ -76,15 +80,29 @@ impl Run {
         let works = async || checkpointer::check_works(&self.node).await;
         self.steps.until("the checkpointer works on this node", works).await?;
         checkpointer::check_belongs_to(&self.node.store()?, &plan.master)?;
+        let would_share =
+            !plan.upgrades.is_empty() || plan.moves.iter().any(|it| it.shared.is_some());
+        let shares = would_share && self.node.daemon_steers().await;
+        if would_share && !shares {
+            self.steps.say(&format!("no port is shared: {}", surge::OLDER_DAEMON));
+        }
         for (index, step) in plan.moves.iter().enumerate() {
             begun.set(begun.get().max(index + 1));
-            self.self_host(step, &plan.master).await?;
+            self.self_host(step, step.shared.as_ref().filter(|_| shares), &plan.master).await?;
+        }
+        for upgrade in plan.upgrades.iter().filter(|_| shares) {
+            self.upgrade(upgrade).await?;
         }
         Ok(())
     }
 
-    async fn self_host(&self, step: &Move, master: &Master) -> Result<()> {
-        let Move { manifest, workload, .. } = step;
+    async fn self_host(
+        &self,
+        step: &Move,
+        shared: Option<&Workload>,
+        master: &Master,
+    ) -> Result<()> {
+        let (manifest, workload) = (&step.manifest, shared.unwrap_or(&step.workload));
         let (component, name) = (manifest.component, manifest.component.name());
         self.node.store()?.amend_orders(|orders| _ = orders.unpivoted.remove(&workload.id))?;
         if !step.is_resumed {
@@ -93,6 +111,9 @@ impl Run {
         }
         if step.is_new {
             self.api.create(workload).await?;
+        }
+        if shared.is_some() {
+            self.keep_endpoint(workload).await?;
         }
         let label = workload.is_made_by_pivot().then_some(SELF_HOSTED);
         if master.label(&node_label(component)) != label {

@@ -15,8 +15,10 @@ mod edit;
 mod forward;
 mod manifests;
 mod node;
+mod sharing;
 mod static_pod;
 mod steps;
+mod surge;
 #[cfg(test)]
 mod tests;
 mod workloads;
@@ -49,6 +51,7 @@ pub(crate) struct Options {
     /// For backups, and the files of unpivoted pods.
     pub(crate) pivot_path: PathBuf,
     pub(crate) runtime: cri::Endpoints,
+    pub(crate) lock_file: PathBuf,
     /// For each step.
     pub(crate) timeout: Duration,
     pub(crate) dry_run: bool,

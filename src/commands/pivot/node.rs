@@ -1,6 +1,7 @@
 //! What really runs on this node, by the runtime and our own probes. A mirror pod can linger.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use serde_json::Value;
 use super::Options;
 use super::manifests::StaticPod;
 use super::steps::Fatal;
+use crate::daemon::Inquiries;
 use crate::model::{Origin, RuntimePod, Shape, WorkloadId, pod};
 use crate::observe::cri::Runtime;
 use crate::observe::{self, Probes, cri};
@@ -19,20 +21,38 @@ use crate::store::{Layout, Store};
 
 /// Time to close a port and give up a lease. An apiserver that drained on would keep its clients.
 const GRACE: Duration = Duration::from_secs(1);
+/// Nobody answers while the lead changes hands.
+const INQUIRIES: u8 = 5;
 
 pub(super) struct Node {
     layout: Layout,
+    lock_file: PathBuf,
     pub(super) cri: cri::Client,
 }
 
 impl Node {
     pub(super) fn new(options: &Options) -> Self {
-        Self { layout: options.layout.clone(), cri: cri::Client::new(options.runtime.clone()) }
+        Self {
+            layout: options.layout.clone(),
+            lock_file: options.lock_file.clone(),
+            cri: cri::Client::new(options.runtime.clone()),
+        }
     }
 
     /// As it is now: the daemon goes on writing.
     pub(super) fn store(&self) -> Result<Store> {
         Store::open(self.layout.clone())
+    }
+
+    /// Version 0.1.0 neither answers nor steers, and would open no readiness gate.
+    pub(super) async fn daemon_steers(&self) -> bool {
+        for _ in 0..INQUIRIES {
+            if Inquiries::ask(&self.lock_file).await.is_some() {
+                return true;
+            }
+            tokio::time::sleep(GRACE).await;
+        }
+        false
     }
 
     pub(super) fn runtime(&self) -> Runtime {

@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::address;
 use super::cluster::Master;
 use super::daemon_set::KUBEADM_ENDPOINT;
 use super::edit::{remove, retain};
 use super::workloads::{MADE_BY_PIVOT, NAMESPACE, is_live};
+use super::{address, sharing};
 use crate::convert::{SERVICE_ACCOUNT_PATH, thousandths};
 use crate::model::pod::{containers, containers_mut, items, text};
 use crate::model::{Component, keys, pod};
@@ -18,6 +18,7 @@ pub(super) fn from_export(
     template: &Value,
     master: &Master,
 ) -> Value {
+    sharing::disable(&mut pod);
     let on_host_network = pod["spec"]["hostNetwork"] == true;
     for container in containers_mut(&mut pod["spec"]) {
         let original = containers(template).find(|other| other["name"] == container["name"]);
@@ -76,13 +77,7 @@ pub(super) fn make_fit(
     neighbours: &[Value],
     master: &Master,
 ) -> Vec<&'static str> {
-    let mut resources = vec!["cpu", "memory", "ephemeral-storage"];
-    resources.retain(|resource| {
-        let taken: u128 = neighbours.iter().filter(|p| is_live(p)).map(|p| asks(p, resource)).sum();
-        let room = thousandths(&master.object["status"]["allocatable"][resource]);
-        let wanted = asks(pod, resource);
-        wanted > 0 && room.is_some_and(|room| taken + wanted > room)
-    });
+    let resources = lacking(pod, neighbours, master);
     for container in containers_mut(&mut pod["spec"]) {
         for resource in &resources {
             // An absent request would copy the limit.
@@ -93,6 +88,18 @@ pub(super) fn make_fit(
             }
         }
     }
+    resources
+}
+
+/// The resources of which the node has too little for this pod's requests beside its neighbours'.
+pub(super) fn lacking(pod: &Value, neighbours: &[Value], master: &Master) -> Vec<&'static str> {
+    let mut resources = vec!["cpu", "memory", "ephemeral-storage"];
+    resources.retain(|resource| {
+        let taken: u128 = neighbours.iter().filter(|p| is_live(p)).map(|p| asks(p, resource)).sum();
+        let room = thousandths(&master.object["status"]["allocatable"][resource]);
+        let wanted = asks(pod, resource);
+        wanted > 0 && room.is_some_and(|room| taken + wanted > room)
+    });
     resources
 }
 

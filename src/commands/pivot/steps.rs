@@ -59,9 +59,18 @@ impl Steps {
     pub(super) async fn wait<T>(
         &self,
         what: &str,
+        check: impl AsyncFnMut() -> Result<T>,
+    ) -> Result<T> {
+        self.wait_for(self.timeout, what, check).await
+    }
+
+    pub(super) async fn wait_for<T>(
+        &self,
+        timeout: Duration,
+        what: &str,
         mut check: impl AsyncFnMut() -> Result<T>,
     ) -> Result<T> {
-        let (started, timeout) = (Instant::now(), self.timeout);
+        let started = Instant::now();
         loop {
             let attempt = Instant::now();
             match check().await {

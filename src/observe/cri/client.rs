@@ -80,6 +80,14 @@ impl Client {
         Ok(self.container_status(container).await?.status.log_path)
     }
 
+    /// In bytes.
+    pub(crate) async fn working_set(&self, container: &str) -> Result<u64> {
+        let (method, id) = ("/runtime.v1.RuntimeService/ContainerStats", container.to_owned());
+        let response: messages::ContainerStatsResponse =
+            self.call(method, ById { id }, Duration::ZERO).await?;
+        Ok(response.stats.memory.working_set_bytes)
+    }
+
     pub(crate) async fn sandbox_address(&self, id: &str) -> Result<IpAddr> {
         let response: messages::SandboxStatusResponse =
             self.call(SANDBOX_STATUS, ById { id: id.to_owned() }, Duration::ZERO).await?;

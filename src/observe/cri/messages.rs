@@ -239,3 +239,22 @@ pub(super) struct ImageStatusResponse {
     #[prost(btree_map = "string, string", tag = "2")]
     pub(super) info: BTreeMap<String, String>,
 }
+
+#[derive(Message)]
+pub(super) struct ContainerStatsResponse {
+    #[prost(message, required, tag = "1")]
+    pub(super) stats: ContainerStats,
+}
+
+#[derive(Message)]
+pub(super) struct ContainerStats {
+    #[prost(message, required, tag = "3")]
+    pub(super) memory: MemoryUsage,
+}
+
+#[derive(Message)]
+pub(super) struct MemoryUsage {
+    /// A wrapper message, which prost reads as the number.
+    #[prost(message, required, tag = "2")]
+    pub(super) working_set_bytes: u64,
+}

@@ -8,7 +8,7 @@ use crate::simulation::schedule::Fault::{
     DeletePod, KubeletRestart, LockHandover, PowerCut, Rollout, SilentWatch, Undo,
 };
 use crate::simulation::workloads::App::{Apiserver, Scheduler};
-use crate::simulation::workloads::Behaviour::{Exits, Good, Hangs, NoImage, Rejects};
+use crate::simulation::workloads::Behaviour::{Exits, Good, Hangs, Idles, NoImage, Rejects};
 
 fn surging() -> World {
     let options = Options { shares_port: true, surges: true, ..Options::default() };
@@ -133,4 +133,19 @@ fn no_series_of_changes_is_noticed() {
         world.until_rest();
         assert_eq!(world.witness.api_away_for, 0, "{faults:?}");
     }
+}
+
+#[test]
+fn a_new_scheduler_that_gets_the_lease_early_and_idles_is_stopped() {
+    let mut world = surging();
+    world.inject(Rollout(Scheduler, Idles));
+    world.run_until(MINUTE, "a second scheduler", |world| world.node.sockets(10259).len() == 2);
+    let old = world.containers(Scheduler).remove(0);
+    world.node.runtime.by_container(&old).unwrap().exit(137, &world.node.clock);
+    world.nudge();
+    assert!(!world.node.replaces_pods());
+    world.run_until(10 * MINUTE, "a scheduler that works", |world| world.node.replaces_pods());
+    assert_eq!(world.verdicts(Scheduler), ["proven", "failed"]);
+    world.inject(Undo(Scheduler));
+    world.until_rest();
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::cluster::Master;
 use super::manifests::Folders;
 use super::workloads::{self, Workload};
-use super::{Options, address, daemon_set, diff, static_pod};
+use super::{Options, address, daemon_set, diff, sharing, static_pod};
 use crate::convert::input::template;
 use crate::convert::{self, Context, Lookup, input};
 use crate::model::{Component, Snapshot};
@@ -59,7 +59,7 @@ fn a_static_pod_becomes_a_daemon_set_for_any_master() {
     let made = pivoted(APISERVER, FIRST);
     assert!(made.is_made_by_pivot() && !made.object.to_string().contains(FIRST));
     assert_eq!(made.object, pivoted(&APISERVER.replace(FIRST, SECOND), SECOND).object);
-    insta::assert_json_snapshot!(made.object);
+    insta::assert_json_snapshot!(sharing::enable(&made).unwrap().object);
 }
 
 #[test]
@@ -144,7 +144,7 @@ fn a_flag_that_names_the_first_master_on_every_node_is_refused_on_the_second() {
 
 #[test]
 fn there_and_back_loses_only_the_declared_ports() {
-    let mut parent = pivoted(APISERVER, FIRST).pod;
+    let mut parent = sharing::enable(&pivoted(APISERVER, FIRST)).unwrap().pod;
     template::admit(&mut parent, &Value::Null);
     let (checkpoint, master) = (saved(&parent).pod, master(FIRST));
     let back = static_pod::from_export(Component::Apiserver, checkpoint, &parent, &master);
@@ -153,6 +153,42 @@ fn there_and_back_loses_only_the_declared_ports() {
     original.as_object_mut().unwrap().remove("status");
     original["spec"]["containers"][0].as_object_mut().unwrap().remove("ports");
     assert_eq!(back, original);
+}
+
+#[test]
+fn sharing_adds_only_what_is_missing_and_takes_away_only_that() {
+    let own_flag = APISERVER.replace("--secure-port=6443", "--permit-port-sharing=true");
+    for yaml in [APISERVER, &own_flag] {
+        let mut edited = pivoted(yaml, FIRST).object;
+        edited["spec"]["minReadySeconds"] = 5.into();
+        edited["spec"]["template"]["spec"]["readinessGates"] = json!([{"conditionType": "theirs"}]);
+        let edited = Workload::new(edited).unwrap();
+        let mut shared = sharing::enable(&edited).unwrap();
+        assert_eq!(sharing::enable(&shared).unwrap().object, shared.object);
+        assert!(sharing::surges(&shared.object) && !sharing::surges(&edited.object));
+        assert_eq!(shared.object["spec"]["minReadySeconds"], 5);
+        sharing::disable(&mut shared.pod);
+        assert_eq!(shared.pod, edited.pod);
+    }
+}
+
+#[test]
+fn a_pod_that_could_not_run_twice_does_not_surge() {
+    let container = "/spec/template/spec/containers/0";
+    for (pointer, field, value, cause) in [
+        (container, "args", json!(["--permit-port-sharing=false"]), "--permit-port-sharing=true"),
+        (container, "command", json!(["kube-scheduler", "--leader-elect=false"]), "--leader-elect"),
+        (container, "command", json!(["sh", "-c", "kube-apiserver --v=2"]), "its command"),
+        (container, "ports", json!([{"containerPort": 6443}]), "`ports`"),
+        (container, "securityContext", json!({"runAsUser": 7}), "root"),
+        ("/spec/template/spec", "initContainers", json!([{"restartPolicy": "Always"}]), "other"),
+        ("/spec/updateStrategy", "type", json!("OnDelete"), "OnDelete"),
+    ] {
+        let mut object = pivoted(APISERVER, FIRST).object;
+        object.pointer_mut(pointer).unwrap()[field] = value;
+        let error = sharing::enable(&Workload::new(object).unwrap()).err().unwrap().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
 }
 
 #[test]
@@ -220,6 +256,7 @@ fn what_a_killed_run_left_half_done_is_cleared_except_by_a_dry_run() {
             layout: Layout { store: path("store"), manifests: path("manifests") },
             pivot_path: path("pivot"),
             runtime: cri::Endpoints { runtime: None, images: None, timeout: Duration::ZERO },
+            lock_file: path("lock"),
             timeout: Duration::ZERO,
             dry_run,
         })

@@ -1,0 +1,105 @@
+//! Changes to an apiserver that shares its port and surges. Each ends when the outcome is plain.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+
+use super::changes::{BAD_FLAG, MISSING_IMAGE};
+use crate::cluster::{APISERVER, Cluster, Role, set_flag};
+use crate::wait;
+
+/// kubeadm's start-up probe allows over four minutes.
+const LONGEST_START: Duration = Duration::from_mins(8);
+
+#[derive(Clone, Copy)]
+pub(crate) enum Bad {
+    Flag,
+    MissingImage,
+    NeverServes,
+    RejectsClients,
+}
+
+impl Bad {
+    pub(crate) const ALL: [Self; 4] =
+        [Self::Flag, Self::MissingImage, Self::NeverServes, Self::RejectsClients];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Flag => "a bad flag",
+            Self::MissingImage => "a missing image",
+            Self::NeverServes => "a pod that never serves",
+            Self::RejectsClients => "a pod that rejects every client",
+        }
+    }
+
+    pub(crate) fn spoil(self, container: &mut Value) {
+        match self {
+            Self::Flag => set_flag(container, BAD_FLAG),
+            Self::MissingImage => container["image"] = MISSING_IMAGE.into(),
+            // It listens first, and then waits for ever to read this.
+            Self::NeverServes => set_flag(container, "--token-auth-file=/dev/ptmx"),
+            Self::RejectsClients => {
+                set_flag(container, "--client-ca-file=/etc/kubernetes/pki/etcd/ca.crt");
+            }
+        }
+    }
+
+    /// Rolls it out, and waits until status names it. The old pod must go on running.
+    pub(crate) fn roll_out(self, cluster: &Cluster) -> Result<()> {
+        let (node, old) = (cluster.node(), cluster.node().only(APISERVER, Role::Parent)?);
+        cluster.roll_out(APISERVER, |container| {
+            self.spoil(container);
+            if cluster.is_brisk() {
+                container["startupProbe"]["failureThreshold"] = json!(1);
+            }
+        })?;
+        let reason =
+            if matches!(self, Self::MissingImage) { "ImageMissing" } else { "RevisionFailed" };
+        let workload = wait::within(LONGEST_START, "status names the fault", || {
+            let workload = node.workload(APISERVER)?;
+            ensure!(workload.reason() == Some(reason), "{workload:?}");
+            Ok(workload)
+        })?;
+        wait::note(format!("{}: {:?}", self.name(), workload.error));
+        ensure!(workload.state == "standby" && workload.served_by == "parent", "{workload:?}");
+        ensure!(node.copies(APISERVER).iter().any(|it| it.id == old.id), "the old pod has gone");
+        Ok(())
+    }
+}
+
+pub(crate) fn wait_until_ready(cluster: &Cluster) -> Result<()> {
+    wait::until("the kubelet calls the apiserver's present container ready", || {
+        let container = cluster.node().only(APISERVER, Role::Parent)?;
+        let status = cluster.get(&format!("pod/{}", container.pod))?["status"].take();
+        let id = status["containerStatuses"][0]["containerID"].as_str().unwrap_or_default();
+        let mut conditions = status["conditions"].as_array().into_iter().flatten();
+        let is_ready = conditions.any(|it| it["type"] == "Ready" && it["status"] == "True");
+        ensure!(id.ends_with(&container.id) && is_ready, "{status}");
+        Ok(())
+    })
+}
+
+pub(crate) fn undo(cluster: &Cluster) -> Result<()> {
+    cluster.undo(APISERVER)?;
+    wait_until_rolled_out(cluster, APISERVER)
+}
+
+pub(crate) fn good_flag(cluster: &Cluster, name: &str, flag: &str) -> Result<()> {
+    cluster.roll_out_flag(name, flag)?;
+    wait_until_rolled_out(cluster, name)?;
+    ensure!(cluster.node().only(name, Role::Parent)?.has_flag(flag), "the old pod runs");
+    Ok(())
+}
+
+/// Only the wanted pods are left, each available, and every node is settled.
+pub(crate) fn wait_until_rolled_out(cluster: &Cluster, name: &str) -> Result<()> {
+    cluster
+        .kubectl(&format!("rollout status daemonset/{name} --request-timeout=0 --timeout=10m"))?;
+    wait::quietly("the other pod has gone", || {
+        let pods = cluster.list(&format!("pods -l component={name}"))?;
+        ensure!(pods.len() == cluster.nodes().len(), "there are {}", pods.len());
+        Ok(())
+    })?;
+    cluster.wait_until_settled()
+}

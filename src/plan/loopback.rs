@@ -1,0 +1,123 @@
+//! Which apiserver gets the connections from the loopback client's address.
+//!
+//! An apiserver calls itself the moment that it first answers, and keeps that connection. If the call
+//! reaches another process, it never becomes ready, and exits a minute later. So the address goes
+//! to each new listener until that has answered.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::contenders::Contender;
+use super::deadline::Deadline;
+use super::health::History;
+use super::reconcile;
+use super::workload::Workload;
+use crate::model::{DecisionKind, Socket};
+
+/// On a busy node its call may come a little after its first answer.
+const LAST_CALL: Duration = Duration::from_millis(500);
+/// Where the kubelet's probes come from that address too. With kubeadm's, three that time out take
+/// 45 s, and would get the old pod deleted.
+const LONGEST_TURN: Duration = Duration::from_secs(25);
+/// It may have made its call just before it lost the address.
+const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub(super) struct Loopback {
+    starts: BTreeMap<Socket, Start>,
+    /// The listener that has the address. `None` if it is not known, or is the next to come.
+    holder: Option<Socket>,
+}
+
+struct Start {
+    seen: Instant,
+    answered: Option<Instant>,
+    /// Another listener had the address when it first answered, and it has not served since.
+    has_missed: bool,
+}
+
+impl Loopback {
+    /// Returns the index that gets the address, when `clients` gets the rest.
+    pub(super) fn assign(
+        &mut self,
+        workload: &Workload<'_>,
+        contenders: &[Contender<'_>],
+        clients: usize,
+        is_in_common_use: bool,
+    ) -> usize {
+        let clock = workload.node.clock;
+        self.watch(contenders, clock.now.instant);
+        let any_serves = contenders.iter().any(Contender::serves);
+        let is_waiting = |it: &Contender<'_>, start: &Start| {
+            let is_limited = any_serves && (is_in_common_use || !it.claim.is_unblamed);
+            !(it.serves()
+                || clock.has_passed(Deadline::Steady, start.answered, LAST_CALL)
+                || (is_limited && clock.has_passed(Deadline::Steady, start.seen, LONGEST_TURN)))
+        };
+        let starts =
+            contenders.iter().filter_map(|it| Some((it, self.starts.get(&it.listener.socket)?)));
+        // The newest goes first, since an older one may hang.
+        let waiting = starts.filter(|(it, start)| is_waiting(it, start));
+        let newest =
+            waiting.max_by_key(|(it, start)| (start.seen, it.index)).map(|(it, _)| it.index);
+        let listeners = &workload.record.port.listeners;
+        // A lone listener gets everything, so the address can wait at the index that comes next.
+        let is_awaited = listeners.len() == 1 && is_copy_coming(workload);
+        let index = if is_awaited { 1 } else { newest.unwrap_or(clients) };
+        self.holder = listeners.get(index).map(|it| it.socket);
+        index
+    }
+
+    fn watch(&mut self, contenders: &[Contender<'_>], now: Instant) {
+        let mut earlier = std::mem::take(&mut self.starts);
+        for contender in contenders {
+            let (socket, serves) = (contender.listener.socket, contender.serves());
+            let new = Start { seen: now, answered: None, has_missed: false };
+            let mut start = earlier.remove(&socket).unwrap_or(new);
+            if start.answered.is_none() && contender.share.answers {
+                start.has_missed = self.holder.is_some_and(|holder| holder != socket);
+                start.answered = Some(now);
+            }
+            start.has_missed &= !serves;
+            self.starts.insert(socket, start);
+        }
+    }
+
+    /// The kubelet starts it again. Its exit is no crash, even if we cannot tell which one to stop.
+    pub(super) fn restart_missed(
+        &self,
+        workload: &mut Workload<'_>,
+        contenders: &[Contender<'_>],
+        history: &mut History,
+    ) {
+        for Contender { listener, copy, .. } in contenders {
+            let missed = self.starts.get(&listener.socket).filter(|start| start.has_missed);
+            let since = missed.and_then(|start| start.answered);
+            if !workload.node.clock.has_passed(Deadline::Steady, since, BENEFIT_OF_DOUBT) {
+                continue;
+            }
+            if listener.owners.len() > 1 {
+                let containers = contenders.iter().flat_map(|it| it.copy.containers());
+                containers
+                    .filter(|it| listener.owners.contains(&it.id))
+                    .for_each(|it| _ = history.expect_exit(it));
+            } else if let Some(pod) = copy.pod
+                && reconcile::stop(workload, history, copy, Duration::ZERO)
+            {
+                let why = format!(
+                    "pod {} must start again: its call to itself reached another",
+                    pod.name
+                );
+                workload.note(DecisionKind::Stopped, why);
+            }
+        }
+    }
+}
+
+/// Whether a copy that is wanted has yet to listen.
+pub(super) fn is_copy_coming(workload: &Workload<'_>) -> bool {
+    let copies = workload.copies;
+    let checkpoint = workload.record.state.active().map(|revision| copies.checkpoint(revision));
+    let mut wanted = copies.live_parents().map(|parent| Some(&parent.copy)).chain(checkpoint);
+    wanted.any(|copy| copy.and_then(|it| it.share.as_ref()?.listener.as_ref()).is_none())
+}
