@@ -16,6 +16,10 @@ pub(crate) fn set_patience(patience: Duration) {
     PATIENCE.get_or_init(|| patience);
 }
 
+pub(crate) fn patience() -> Duration {
+    PATIENCE.get().copied().unwrap_or(Duration::from_mins(1))
+}
+
 /// Prints a step, with the time of day in UTC to find it in the cluster's logs.
 pub(crate) fn note(step: impl AsRef<str>) {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
@@ -33,7 +37,7 @@ pub(crate) fn until<T>(what: &str, check: impl FnMut() -> Result<T>) -> Result<T
 
 /// As [`until`], with no note.
 pub(crate) fn quietly<T>(what: &str, check: impl FnMut() -> Result<T>) -> Result<T> {
-    within(PATIENCE.get().copied().unwrap_or(Duration::from_mins(1)), what, check)
+    within(patience(), what, check)
 }
 
 pub(crate) fn within<T>(

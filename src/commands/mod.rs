@@ -31,6 +31,7 @@ mod output;
 mod pause;
 mod pivot;
 mod purge;
+mod rehearse;
 mod render;
 mod rescue;
 mod rollback;
@@ -64,6 +65,8 @@ struct Cli {
 enum Command {
     /// List a workload's revisions, their verdicts, and what changed between them
     History(history::Args),
+    /// Start what a boot would start, beside the live parent, and see it serve
+    Rehearse(rehearse::Args),
     /// Activate an earlier revision and pin it, or end the pin
     Rollback(rollback::Args),
     /// Write a revision as a plain static pod, with its files, for editing
@@ -108,6 +111,7 @@ pub fn run() -> ExitCode {
         Some(Command::Status(args)) => status::run(&args),
         Some(Command::Render(args)) => render::run(&args),
         Some(Command::History(args)) => history::run(&args),
+        Some(Command::Rehearse(args)) => rehearse::run(&args),
         Some(Command::Rollback(args)) => rollback::run(&args),
         Some(Command::Export(args)) => export::run(&args),
         Some(Command::Pause(args)) => pause::pause(&args),

@@ -28,7 +28,7 @@ use serde_json::{Value, json};
 pub(crate) use self::api_address::{SERVICE_ACCOUNT_PATH, is_api_client};
 pub(crate) use self::env::probe_word;
 pub(crate) use self::objects::named_keys;
-pub(crate) use self::quantity::thousandths;
+pub(crate) use self::quantity::{requested, thousandths};
 pub(crate) use self::resolve::resolve;
 use crate::model::{
     Access, Digest, Draft, Entry, ImageConfig, Kind, RelativePath, Role, Snapshot, WorkloadId, pod,

@@ -2,6 +2,19 @@
 
 use serde_json::Value;
 
+use crate::model::pod::containers;
+
+/// What a pod requests of a resource, in thousandths. At most: init containers are counted as if
+/// they ran on, and what the pod requests as a whole is added.
+pub(crate) fn requested(pod: &Value, resource: &str) -> u128 {
+    let request = |holder: &Value| {
+        let resources = &holder["resources"];
+        thousandths(resources["requests"].get(resource).unwrap_or(&resources["limits"][resource]))
+    };
+    let requests = containers(pod).chain([&pod["spec"]]).filter_map(request);
+    requests.chain(thousandths(&pod["spec"]["overhead"][resource])).fold(0, u128::saturating_add)
+}
+
 /// A quantity in thousandths, rounded up. `None` if it is malformed, negative or beyond reason.
 pub(crate) fn thousandths(quantity: &Value) -> Option<u128> {
     let quantity = quantity.as_str().map_or_else(|| quantity.to_string(), str::to_owned);

@@ -74,11 +74,16 @@ impl Housekeeping {
             node_uid: seen.node_uid.or_else(|| known.cluster.node_uid.clone()),
         };
         if let Some((kubelet, pods)) = api.kubelet().zip(pods) {
+            // An older static copy would write a manifest with a request anew, and so restart it.
+            let may_request = pods.namespaces.is_none() && is_static_copy_current(records);
             let pods: Vec<_> = pods.items.iter().map(|pod| &pod.summary).collect();
             let count = |max_pods| plan::pod_slots(max_pods, &pods, records, store.on_disk());
             header.kubelet = Some(KubeletLimits {
                 pod_slots: kubelet.max_pods.and_then(count),
                 shares_pulled_images: kubelet.shares_pulled_images,
+                has_spare_cpu: kubelet.cpu.is_some_and(|cpu| {
+                    may_request && plan::has_spare_cpu(cpu, &pods, records, store.on_disk())
+                }),
             });
         }
         if header != *known && api.reach() == Reach::Answers {
@@ -117,4 +122,9 @@ fn is_proven(identity: &Identity, records: &Records) -> bool {
         let parent = record.parents.values().find(|parent| parent.name == *name);
         parent.and_then(|parent| parent.revision.as_ref()).is_some_and(|id| record.is_good(id))
     })
+}
+
+fn is_static_copy_current(records: &Records) -> bool {
+    let mut own = records.values().filter(|record| record.own);
+    own.all(|record| record.state.active() == record.assigned().map(|entry| &entry.id))
 }

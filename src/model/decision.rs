@@ -69,6 +69,8 @@ pub(crate) enum DecisionKind {
     StoodDown,
     Retiring,
     Erased,
+    Rehearsing,
+    Rehearsed,
 }
 
 impl DecisionKind {
@@ -90,6 +92,8 @@ impl DecisionKind {
             Self::StoodDown => "StoodDown",
             Self::Retiring => "Retiring",
             Self::Erased => "Erased",
+            Self::Rehearsing => "Rehearsing",
+            Self::Rehearsed => "Rehearsed",
         }
     }
 

@@ -1,5 +1,6 @@
 //! Plain data, and what can be read from it. No I/O, no clock.
 
+mod cpu_share;
 mod credentials;
 mod decision;
 mod images;
@@ -12,6 +13,7 @@ mod probe;
 mod progress;
 mod reason;
 mod record;
+mod rehearsal;
 mod revision;
 mod shape;
 mod shared_port;
@@ -27,6 +29,7 @@ pub(crate) use self::probe::*;
 pub(crate) use self::progress::*;
 pub(crate) use self::reason::*;
 pub(crate) use self::record::*;
+pub(crate) use self::rehearsal::*;
 pub(crate) use self::revision::*;
 pub(crate) use self::shape::*;
 pub(crate) use self::shared_port::*;

@@ -129,6 +129,8 @@ pub(crate) struct ForeignManifest {
     pub(crate) component: Option<Component>,
     /// We find no pod in it. The kubelet may.
     pub(crate) is_unreadable: bool,
+    /// In thousandths of a core.
+    pub(crate) cpu_request: u128,
     /// It is a copy of this workload's manifest under another file name.
     pub(crate) copy_of: Option<WorkloadId>,
     /// `export` made it from this workload.
@@ -161,6 +163,8 @@ pub(crate) struct ApiPod {
     pub(crate) role: Role,
     pub(crate) shape: Rc<Shape>,
     pub(crate) node_selector: BTreeMap<String, String>,
+    /// In thousandths of a core.
+    pub(crate) cpu_request: u128,
     pub(crate) hold_up: Option<HoldUp>,
     /// Our readiness gate, if it has it.
     pub(crate) gate: Option<Gate>,

@@ -10,7 +10,9 @@ use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::reason::Problem;
-use crate::model::{ParentName, PortRecord, RevisionId, Role, WorkloadId};
+use crate::model::{
+    ParentName, PortRecord, Rehearsal, RehearsalPhase, Rehearsed, RevisionId, Role, WorkloadId,
+};
 
 pub(crate) type Records = BTreeMap<WorkloadId, Record>;
 
@@ -35,6 +37,9 @@ pub(crate) struct Record {
     /// The node's address, if this activation's manifest does not ask the kubelet for it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) address: Option<IpAddr>,
+    /// This activation's manifest requests [`Role::cpu_share`].
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) requests_cpu: bool,
     pub(crate) node_selector: BTreeMap<String, String>,
     /// Of the Node on which it last had a parent.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -45,6 +50,8 @@ pub(crate) struct Record {
     pub(crate) replacement_check: Option<ReplacementCheck>,
     #[serde(skip_serializing_if = "PortRecord::is_empty")]
     pub(crate) port: PortRecord,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) rehearsal: Option<Rehearsal>,
     pub(crate) status: Status,
 }
 
@@ -100,6 +107,8 @@ pub(crate) struct RevisionRecord {
     /// That check waits: the checkpointer's own pod has been missing since before this revision came.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) awaits_own_pod: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) rehearsed: Option<Rehearsed>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -208,6 +217,9 @@ pub(crate) struct KubeletLimits {
     pub(crate) pod_slots: Option<usize>,
     /// It is known to let any pod use an image that was pulled with another's secret.
     pub(crate) shares_pulled_images: bool,
+    /// Every checkpoint's share of the CPU fits beside the node's pods.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) has_spare_cpu: bool,
 }
 
 /// An operator's standing orders. Commands write them, and the daemon only reads them.
@@ -218,6 +230,9 @@ pub(crate) struct Orders {
     pub(crate) pins: BTreeMap<WorkloadId, RevisionId>,
     /// Workloads that `unpivot` has replaced with static pods.
     pub(crate) unpivoted: BTreeSet<WorkloadId>,
+    /// Each with when it was given. The daemon follows one only once.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) rehearsals: BTreeMap<WorkloadId, Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -244,6 +259,7 @@ impl Record {
                 slow_start_seconds: None,
                 needs_replacement_check: false,
                 awaits_own_pod: false,
+                rehearsed: None,
             },
         };
         self.revisions.push(entry);
@@ -260,7 +276,8 @@ impl Record {
         self.parents.values().all(|parent| parent.phase == ParentPhase::Terminating)
     }
 
-    pub(crate) fn count_activation(&mut self) {
+    pub(crate) fn count_activation(&mut self, kubelet: KubeletLimits) {
+        self.requests_cpu = kubelet.has_spare_cpu;
         (self.activation, self.address) = (self.activation % 99 + 1, None);
     }
 
@@ -278,6 +295,12 @@ impl Record {
 
     pub(crate) fn is_good(&self, id: &RevisionId) -> bool {
         self.revision(id).is_some_and(RevisionRecord::is_good)
+    }
+
+    /// Its checkpoint is active only to be seen to serve.
+    pub(crate) fn is_rehearsing(&self) -> bool {
+        matches!(self.state, State::StandingIn { .. })
+            && self.rehearsal.as_ref().is_some_and(|it| it.phase == RehearsalPhase::Running)
     }
 
     /// Whether a boot depends on this workload's checkpoint.

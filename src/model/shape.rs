@@ -24,6 +24,8 @@ pub(crate) struct Shape {
     pub(crate) needs_pull_secret: bool,
     /// A variable has the node's address as the pod's.
     pub(crate) reads_pod_ip: bool,
+    /// A second copy could spoil what it keeps there.
+    pub(crate) writes_to_host: bool,
     pub(crate) priority: i64,
 }
 
@@ -99,6 +101,7 @@ impl Shape {
             reads_pod_ip: host_network
                 && pod::containers(pod)
                     .any(|c| node_address::is_read(c, &node_address::POD_FIELDS)),
+            writes_to_host: writes_to_host(pod),
             priority: spec["priority"].as_i64().unwrap_or_default(),
         }
     }
@@ -184,6 +187,14 @@ fn endpoint(container: &Value) -> Option<(Component, Endpoint)> {
 
 fn apiserver(container: &Value) -> Option<Endpoint> {
     endpoint(container).filter(|(it, _)| *it == Component::Apiserver).map(|(_, endpoint)| endpoint)
+}
+
+fn writes_to_host(pod: &Value) -> bool {
+    let mounts = pod::containers(pod).flat_map(|container| pod::items(&container["volumeMounts"]));
+    mounts.filter(|mount| mount["readOnly"] != true).any(|mount| {
+        let mut volumes = pod::items(&pod["spec"]["volumes"]);
+        volumes.any(|volume| volume["name"] == mount["name"] && volume["hostPath"].is_object())
+    })
 }
 
 fn start_up_budget(container: &Value) -> Duration {

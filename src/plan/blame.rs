@@ -82,9 +82,13 @@ pub(super) fn time_out(
     Some(format!("it did not serve within {time:?}"))
 }
 
-/// The first failure of a revision is the one that is kept.
+/// The first failure of a revision is kept, unless this is the one that serving does not clear.
 pub(super) fn fail(workload: &mut Workload<'_>, revision: &RevisionId, failure: Failure) {
-    if let Some(entry) = workload.record.revision_mut(revision).filter(|e| e.failure.is_none()) {
+    let is_news = |entry: &&mut RevisionRecord| {
+        entry.failure.is_none()
+            || (failure.why == Failure::NO_REPLACEMENT && !entry.replaces_no_pod())
+    };
+    if let Some(entry) = workload.record.revision_mut(revision).filter(is_news) {
         let why = format!("revision {revision} failed: {}", failure.why);
         entry.failure = Some(failure);
         workload.note(DecisionKind::Failed, why);

@@ -5,6 +5,8 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use k8s_openapi::jiff::Timestamp;
+
 use crate::model::Now;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -97,6 +99,11 @@ impl Clock {
             deadlines.0.entry(name).and_modify(|at| *at = end.min(*at)).or_insert(end);
         }
         end <= self.now.instant
+    }
+
+    /// For people to read.
+    pub(super) fn wall_second(&self) -> Timestamp {
+        Timestamp::from_second(self.now.wall.as_second()).unwrap_or(self.now.wall)
     }
 
     pub(super) fn poll(&self, reason: Poll) {

@@ -19,7 +19,7 @@ pub(super) fn enter(workload: &mut Workload<'_>, memory: &mut Memory, transition
     let Some(state) = prepare(workload, memory, transition) else { return };
     let (record, stored) = (&mut *workload.record, state.stored());
     if record.state.active().is_none() && stored.active().is_some() {
-        record.count_activation();
+        record.count_activation(workload.node.observed.disk.kubelet);
     }
     (record.state, memory.state) = (stored, state);
 }
@@ -41,6 +41,16 @@ fn prepare(
             workload
                 .note(DecisionKind::Activated, format!("an operator pinned revision {revision}"));
             State::Pinned { revision }
+        }
+        Transition::Rehearse(revision) => {
+            let why = format!("revision {revision} starts beside its parent, for a rehearsal");
+            workload.note(DecisionKind::Rehearsing, why);
+            State::StandingIn { revision }
+        }
+        Transition::EndRehearsal => {
+            // It has no client to drain.
+            kill_checkpoint(workload, memory, &workload.record.state.active()?.clone());
+            State::Standby
         }
         Transition::Hold(revision) => State::StandingIn { revision },
         Transition::StandIn(revision, why) => stand_in(workload, revision, why),
@@ -145,13 +155,17 @@ fn restart(workload: &mut Workload<'_>, memory: &mut Memory, address: Option<IpA
     let Some(active) = memory.state.active_mut() else { return };
     active.watch_new_pod();
     let (revision, earlier) = (active.revision.clone(), workload.record.address);
-    workload.record.count_activation();
+    workload.record.count_activation(workload.node.observed.disk.kubelet);
     workload.record.address = address.or(earlier);
     // The kubelet would keep the old pod for up to 20 s if the file were only replaced.
-    workload.act(Action::Withdraw(revision.clone()));
+    kill_checkpoint(workload, memory, &revision);
     workload.act(Action::Activate(revision.clone()));
-    if let Some(old) = workload.copies.checkpoint(&revision) {
-        reconcile::stop(workload, &mut memory.history, old, Duration::ZERO);
-    }
     workload.note(DecisionKind::Activated, format!("revision {revision} starts again: {why}"));
+}
+
+fn kill_checkpoint(workload: &mut Workload<'_>, memory: &mut Memory, revision: &RevisionId) {
+    workload.act(Action::Withdraw(revision.clone()));
+    if let Some(copy) = workload.copies.checkpoint(revision) {
+        reconcile::stop(workload, &mut memory.history, copy, Duration::ZERO);
+    }
 }

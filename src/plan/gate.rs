@@ -7,8 +7,14 @@ use super::workload::Workload;
 use crate::model::{Gate, PodRef, Problem, Reason, keys};
 
 pub(super) fn set(workload: &mut Workload<'_>) {
-    for parent in workload.copies.live_parents() {
-        if let Some(gate) = wanted(workload, parent).filter(|it| parent.gate == Some(it.other())) {
+    let copies = workload.copies;
+    for parent in copies.live_parents().filter(|parent| parent.gate.is_some()) {
+        let has_predecessor = copies.surge().is_some_and(|(_, new)| new.uid == parent.uid);
+        // The DaemonSet controller can miss the end of `minReadySeconds`, if the old pod became ready
+        // shortly before the new one. Any change to the pod makes it look again.
+        let is_repeated = |gate| gate == Gate::Open && has_predecessor;
+        let gate = wanted(workload, parent, has_predecessor);
+        if let Some(gate) = gate.filter(|it| parent.gate != Some(*it) || is_repeated(*it)) {
             let (name, uid) = (parent.known.name.clone(), parent.uid.clone());
             let pod = PodRef { namespace: workload.id.namespace.clone(), name, uid };
             workload.output.gates.push((pod, gate));
@@ -18,9 +24,12 @@ pub(super) fn set(workload: &mut Workload<'_>) {
 
 /// `None` leaves it as it is. Only the newest pod's ever closes again: a DaemonSet deletes an old pod
 /// as soon as that is not ready.
-fn wanted<'a>(workload: &Workload<'a>, parent: &ParentCopy<'a>) -> Option<Gate> {
+fn wanted<'a>(
+    workload: &Workload<'a>,
+    parent: &ParentCopy<'a>,
+    has_predecessor: bool,
+) -> Option<Gate> {
     let (copies, copy) = (workload.copies, &parent.copy);
-    let has_predecessor = copies.surge().is_some_and(|(_, new)| new.uid == parent.uid);
     let is_passed_over = has_predecessor && copy.is_relieved();
     // With no steering each probe goes to either copy, so one that does not serve soon fails some.
     let is_sampled = copies.all().filter(|it| it.runs()).all(|it| it.shape.shares_port());
@@ -63,10 +72,4 @@ pub(super) fn problem(workload: &Workload<'_>) -> Option<Problem> {
             keys::SERVES_GATE
         ))
     })
-}
-
-impl Gate {
-    fn other(self) -> Self {
-        if self == Self::Open { Self::Closed } else { Self::Open }
-    }
 }

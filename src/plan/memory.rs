@@ -10,6 +10,7 @@ use super::own::Uninstall;
 use super::parents::Refreshes;
 use super::patience::Patience;
 use super::port::Race;
+use super::rehearsal::RehearsalWatch;
 use super::replacement::Replacement;
 use super::state::TimedState;
 use super::steering::Steerer;
@@ -24,6 +25,7 @@ pub(super) struct Memory {
     pub(super) replacement: Replacement,
     pub(super) recovery: Recovery,
     pub(super) race: Race,
+    pub(super) rehearsal: RehearsalWatch,
     pub(super) steerer: Steerer,
     pub(super) patience: Patience,
     pub(super) experiment: Experiment,
@@ -45,6 +47,7 @@ impl Memory {
             replacement: Replacement::default(),
             recovery: Recovery::default(),
             race: Race::default(),
+            rehearsal: RehearsalWatch::default(),
             steerer: Steerer::default(),
             patience: Patience::default(),
             experiment: Experiment::new(now),
@@ -58,6 +61,7 @@ impl Memory {
     pub(super) fn restart_timers(&mut self, now: Instant) {
         self.state.restart(now);
         self.trials.restart();
+        self.rehearsal = RehearsalWatch::default();
         self.replacement.restart();
         self.experiment.restart(now);
     }

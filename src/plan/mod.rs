@@ -29,6 +29,7 @@ mod patience;
 mod port;
 mod reconcile;
 mod registration;
+mod rehearsal;
 mod replacement;
 mod rivals;
 mod settings;
@@ -59,7 +60,7 @@ use self::memory::Memory;
 use self::own_pod::Replacements;
 use self::rivals::Rivals;
 pub(crate) use self::settings::{Identity, Settings};
-pub(crate) use self::slots::pod_slots;
+pub(crate) use self::slots::{has_spare_cpu, pod_slots};
 pub(crate) use self::verdict::{Daemon, Facts, Verdict, components, images};
 use self::wall_clock::WallClock;
 use self::workload::{Node, Output, Workload};
@@ -89,7 +90,7 @@ pub(crate) struct Plan {
     pub(crate) probes: BTreeMap<String, ProbeTarget>,
     /// By port. Before the actions.
     pub(crate) steering: BTreeMap<u16, Steering>,
-    /// The readiness gates that are not as they should be.
+    /// The readiness gates to keep setting until the next plan.
     pub(crate) gates: BTreeMap<PodRef, Gate>,
     /// The workloads to gather evidence for until the next plan.
     pub(crate) evidence: BTreeSet<WorkloadId>,

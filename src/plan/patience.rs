@@ -22,8 +22,8 @@ impl Patience {
         if is_new {
             *self = Self { parent: uid.cloned(), waiting: Timer::default() };
         }
-        let has_come =
-            parent.is_some_and(|p| p.copy.runs()) && (record.own || record.state == State::Standby);
+        let has_come = parent.is_some_and(|p| p.copy.runs())
+            && (record.own || record.state == State::Standby || record.is_rehearsing());
         // A DaemonSet makes the next pod only once the last has gone.
         let is_draining = copies
             .parents

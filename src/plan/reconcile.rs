@@ -52,10 +52,9 @@ pub(super) fn parent(workload: &mut Workload<'_>, history: &mut History, parent:
     let Some(revision) = workload.record.state.active().cloned() else { return };
     let shape = &parent.copy.shape;
     // The checkpoint starts beside it, and takes its clients first.
-    if parent.copy.has_clients()
-        && parent.copy.health > Health::Failing
-        && workload.can_run_beside(&revision, parent)
-    {
+    let is_relieving = workload.copies.checkpoint(&revision).is_some_and(PodHealth::has_clients);
+    let is_needed = parent.copy.has_clients() && parent.copy.health > Health::Failing;
+    if is_needed && !is_relieving && workload.can_run_beside(&revision, parent) {
         return;
     }
     let drains = parent.copy.is_relieved() && parent.copy.serves();

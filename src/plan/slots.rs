@@ -1,4 +1,4 @@
-//! The kubelet runs only so many pods. After a boot it hears of all parents at once, and rejects for
+//! The kubelet runs only so many pods, and admits only so many requests for the CPU. After a boot it hears of all parents at once, and rejects for
 //! good those that do not fit beside the checkpoints.
 
 use std::cmp::Reverse;
@@ -17,6 +17,25 @@ pub(crate) fn pod_slots(
     let replacements = records.keys().filter(|id| live().all(|pod| pod.workload != **id));
     let taken = live().count() + replacements.count() + disk.foreign.len();
     Some(max_pods.saturating_sub(taken)).filter(|slots| *slots < records.values().map(most).sum())
+}
+
+/// Whether every checkpoint may request its share, with room left for a second pod of each essential
+/// workload, as in a surge.
+pub(crate) fn has_spare_cpu(
+    allocatable: u128,
+    pods: &[&ApiPod],
+    records: &Records,
+    disk: &OnDisk,
+) -> bool {
+    let copies = |pod: &ApiPod| if pod.role.is_essential() { 2 } else { 1 };
+    let live = pods.iter().filter(|pod| !pod.terminal);
+    let requests = live.map(|pod| pod.cpu_request.saturating_mul(copies(pod)));
+    let shares = records.values().map(|record| record.role.cpu_share());
+    let foreign = disk.foreign.iter().map(|manifest| manifest.cpu_request);
+    // A parent that is away would want its request back.
+    let mut needed = records.iter().filter(|(_, it)| it.is_essential() && it.is_in_service());
+    needed.all(|(id, _)| pods.iter().any(|pod| pod.workload == *id && !pod.terminal))
+        && requests.chain(shares).chain(foreign).fold(0, u128::saturating_add) <= allocatable
 }
 
 impl Record {

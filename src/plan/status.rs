@@ -10,8 +10,7 @@ use crate::model::{Crash, RevisionId, ServedBy, State};
 
 pub(super) fn update(workload: &mut Workload<'_>, memory: &mut Memory) {
     let (node, record) = (workload.node, &*workload.record);
-    let now =
-        Timestamp::from_second(node.clock.now.wall.as_second()).unwrap_or(node.clock.now.wall);
+    let now = node.clock.wall_second();
     let assigned = record.assigned().map(|entry| entry.id.clone());
     let last_known_good = record.last_known_good().cloned();
     let (served_by, active) = served_by(workload, memory);
@@ -26,7 +25,8 @@ pub(super) fn update(workload: &mut Workload<'_>, memory: &mut Memory) {
     }
     let error = error::of(workload, memory, active.as_ref());
 
-    workload.record.status.not_steered = steering::obstacle(workload);
+    workload.record.status.not_steered =
+        assigned.as_ref().and_then(|it| steering::obstacle(workload, it));
     let status = &mut workload.record.status;
     let since = &mut status.since;
     set(&mut status.assigned, assigned, &mut since.assigned, now);
@@ -43,14 +43,19 @@ pub(super) fn update(workload: &mut Workload<'_>, memory: &mut Memory) {
 fn served_by(workload: &Workload<'_>, memory: &Memory) -> (ServedBy, Option<RevisionId>) {
     let record = &*workload.record;
     let was = record.status.served_by;
-    workload.copies.served_by(record, record.state.active(), |parent| match parent {
-        _ if record.own => true,
-        Some(parent) => {
-            was == ServedBy::Parent
-                || (record.state == State::Standby && !memory.trials.is_on_trial(workload, parent))
-        }
-        None => was == ServedBy::Checkpoint,
-    })
+    workload.copies.served_by(
+        record,
+        record.state.active().filter(|_| !record.is_rehearsing()),
+        |parent| match parent {
+            _ if record.own => true,
+            Some(parent) => {
+                was == ServedBy::Parent
+                    || (record.state == State::Standby
+                        && !memory.trials.is_on_trial(workload, parent))
+            }
+            None => was == ServedBy::Checkpoint,
+        },
+    )
 }
 
 /// One that nothing excuses goes before an earlier one, and that before any other.

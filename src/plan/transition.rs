@@ -11,6 +11,7 @@ use super::experiment::Need;
 use super::memory::Memory;
 use super::order::Order;
 use super::port::{ParentNews, Sign};
+use super::rehearsal::RehearsalNews;
 use super::state::TimedState::{
     FellBack, HandingOver, Pinned, Reserve, Retiring, Standby, StandingIn,
 };
@@ -29,6 +30,10 @@ pub(super) enum Transition {
     /// To standby, with what checkpoints have shown forgotten.
     StandDown(String),
     Pin(RevisionId),
+    /// To standing in, beside a parent that serves.
+    Rehearse(RevisionId),
+    /// From there to standby.
+    EndRehearsal,
     /// To standing in, without a word: nothing starts or stops.
     Hold(RevisionId),
     StandIn(RevisionId, &'static str),
@@ -62,8 +67,8 @@ pub(super) fn transition(
     news: &News,
 ) -> Option<Transition> {
     use Transition::{
-        Erase, FallBack, HandOver, Hold, LeaveToKubelet, Pin, RemoveExit, Replace, Retire, Retry,
-        Return, StandDown, StandIn, StepAside, StepBackIn,
+        EndRehearsal, Erase, FallBack, HandOver, Hold, LeaveToKubelet, Pin, Rehearse, RemoveExit,
+        Replace, Retire, Retry, Return, StandDown, StandIn, StepAside, StepBackIn,
     };
     let (copies, clock) = (workload.copies, workload.node.clock);
     let (next, departure) = (|| recovery.next(workload), Departure::of(workload));
@@ -83,8 +88,11 @@ pub(super) fn transition(
         // 4. It has no pod slot, or another workload has its port.
         (StandingIn(_) | FellBack { .. } | Pinned(_), _)
             if let Some(why) = workload.why_held_back() => StandDown(why),
-        // 5. The pin is released.
+        // 5. The pin is released, or a rehearsal begins or ends.
         (Pinned(active), _) => StandIn(active.revision.clone(), "the pin was released, so a parent may try"),
+        _ if let Some(RehearsalNews::Begins(revision)) = &news.rehearsal => Rehearse(revision.clone()),
+        _ if let Some(RehearsalNews::Ends) = news.rehearsal => EndRehearsal,
+        _ if workload.record.is_rehearsing() => return None,
 
         // 6. The parent is gone for good.
         (Standby { .. } | StandingIn(_), _)

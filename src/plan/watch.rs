@@ -5,6 +5,7 @@ use super::copies::ParentCopy;
 use super::deadline::{Poll, Timer};
 use super::memory::Memory;
 use super::port::ParentNews;
+use super::rehearsal::RehearsalNews;
 use super::state::TimedState;
 use super::trial::Trials;
 use super::workload::Workload;
@@ -17,12 +18,19 @@ use crate::model::{Failure, ParentPhase};
 pub(super) struct News {
     pub(super) parent: Option<ParentNews>,
     pub(super) checkpoint: Option<CheckpointNews>,
+    pub(super) rehearsal: Option<RehearsalNews>,
     /// A fresh list, after the grace period, still has no parent.
     pub(super) is_confirmed_gone: bool,
 }
 
 pub(super) fn watch(workload: &mut Workload<'_>, memory: &mut Memory) -> News {
     let (copies, clock) = (workload.copies, workload.node.clock);
+    let rehearsal = memory.rehearsal.watch(workload, memory.state.active_mut().as_deref());
+    // A rehearsal neither proves nor blames.
+    if rehearsal.is_some() || workload.record.is_rehearsing() {
+        clock.poll(Poll::Change);
+        return News { rehearsal, ..News::default() };
+    }
     let works = memory.experiment.job.works;
     memory.trials.run(workload, works);
     memory.experiment.watch(workload);
@@ -100,7 +108,9 @@ fn judge_in_standby(
         None => copies.parent(),
     };
     let judged = judged.filter(|parent| trials.is_on_trial(workload, parent));
-    let timed_out = time_out(workload, unready, judged);
+    // The old pod of a surge serves for however long a pull or a back-off takes.
+    let awaited = judged.filter(|parent| parent.copy.runs() || copies.surge().is_none());
+    let timed_out = time_out(workload, unready, awaited);
     let copy = &judged?.copy;
     let timed_out = timed_out.filter(|_| copy.runs()).map(ParentNews::TimedOut);
     let news = blame::fault(workload, copy).map(ParentNews::Failed).or(timed_out)?;

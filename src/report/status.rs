@@ -6,7 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Crash, Finding, Observed, Problem, Record, RevisionId, ServedBy, Since, WorkloadId,
+    Crash, Finding, Observed, Problem, Record, Rehearsed, RevisionId, ServedBy, Since, WorkloadId,
 };
 use crate::plan::{self, Daemon, Facts, Verdict};
 
@@ -62,8 +62,10 @@ pub(crate) struct CrashStatus {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct RevisionStatus {
-    id: RevisionId,
+    pub(crate) id: RevisionId,
     verdict: String,
+    #[serde(default)]
+    pub(crate) rehearsed: Option<Rehearsed>,
 }
 
 impl NodeStatus {
@@ -90,8 +92,11 @@ impl NodeStatus {
 impl WorkloadStatus {
     fn of(id: &WorkloadId, record: &Record, facts: &Facts<'_>) -> Self {
         let stored = record.status.clone();
-        let revisions = (record.revisions.iter())
-            .map(|r| RevisionStatus { id: r.id.clone(), verdict: r.verdict().to_owned() });
+        let revisions = (record.revisions.iter()).map(|r| RevisionStatus {
+            id: r.id.clone(),
+            verdict: r.verdict().to_owned(),
+            rehearsed: r.rehearsed.clone(),
+        });
         let mut status = Self {
             namespace: id.namespace.clone(),
             name: id.name.clone(),

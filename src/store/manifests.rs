@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::atomic::PRIVATE_FILE;
 use super::{FoundKind, Store};
-use crate::convert::input;
+use crate::convert::{self, input};
 use crate::model::{
     Component, ForeignManifest, OurManifest, ParentName, Placement, Record, RevisionId, Role,
     Shape, Snapshot, WorkloadId, keys, manifest_file_name, node_address, pod,
@@ -72,9 +72,16 @@ impl Store {
             let activation =
                 suffix.and_then(|(_, activation)| activation.parse().ok()).unwrap_or_default();
             let address = annotation(keys::NODE_ADDRESS).parse().ok();
-            let says = |own| {
+            let says = |own, requests_cpu| {
                 let stands_for = stands_for.clone();
-                let record = Record { own, stands_for, activation, address, ..Record::default() };
+                let record = Record {
+                    own,
+                    stands_for,
+                    activation,
+                    address,
+                    requests_cpu,
+                    ..Record::default()
+                };
                 manifest == self.render(snapshot, revision, &record)
             };
             return Owner::Us(OurManifest {
@@ -82,7 +89,7 @@ impl Store {
                 revision: revision.clone(),
                 role: snapshot.role,
                 shape: Rc::new(Shape::of(&snapshot.pod)),
-                intact: says(false) || says(true),
+                intact: says(false, false) || says(false, true) || says(true, false),
             });
         }
         let claimed = annotation(keys::WORKLOAD).parse::<WorkloadId>().ok();
@@ -95,6 +102,7 @@ impl Store {
                 file: file.to_owned(),
                 component: Component::of(&manifest),
                 is_unreadable: pod::containers(&manifest).next().is_none(),
+                cpu_request: convert::requested(&manifest, "cpu"),
                 copy_of: claimed,
                 export_of: annotation(keys::EXPORT_OF).parse().ok(),
             }),
@@ -110,6 +118,9 @@ impl Store {
         if record.activation > 0 {
             manifest["metadata"]["name"] =
                 format!("{}-{}", pod::name(&manifest), record.activation).into();
+        }
+        if record.requests_cpu {
+            snapshot.role.request_cpu_share(&mut manifest);
         }
         if let Some(address) = record.address {
             node_address::freeze(&mut manifest, address);

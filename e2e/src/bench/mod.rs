@@ -1,6 +1,7 @@
 //! Measures the binary at default settings. Each sample comes from a freshly booted cluster.
 
 mod cost;
+mod requests;
 mod rows;
 
 use anyhow::{Context, Result, ensure};

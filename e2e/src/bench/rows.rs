@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Sample, cost};
+use super::{Sample, cost, requests};
 use crate::cluster::{Cluster, Start};
 use crate::image;
 use crate::scenarios::{busy, changes, pivot, recovery};
@@ -19,6 +19,11 @@ pub(super) struct Row {
     pub(super) measure: fn(&Cluster) -> Result<Vec<Sample>>,
 }
 
+const fn pivoted(name: &'static str, measure: fn(&Cluster) -> Result<Vec<Sample>>) -> Row {
+    Row { name, start: Start::Pivoted, measure }
+}
+
+/// Its DaemonSets neither share their ports nor surge.
 const fn self_hosted(name: &'static str, measure: fn(&Cluster) -> Result<Vec<Sample>>) -> Row {
     Row { name, start: Start::SelfHosted, measure }
 }
@@ -29,13 +34,28 @@ pub(super) const ROWS: &[Row] = &[
         start: Start::Static,
         measure: |c| Ok(vec![Sample::new(POWER_ON_STATIC, recovery::reboot(c)?.as_secs_f64())]),
     },
-    self_hosted("power_on_self_hosted", |c| {
+    pivoted("power_on_pivoted", |c| {
         let recovery = recovery::recover(c)?;
         Ok(vec![
             Sample::new(POWER_ON, recovery.to_ready_api.as_secs_f64()),
             Sample::new(
-                "Power-on to a serving parent, s",
-                recovery.to_serving_parent.as_secs_f64(),
+                "Power-on until every parent serves, s",
+                recovery.to_serving_parents.as_secs_f64(),
+            ),
+        ])
+    }),
+    pivoted("requests_boot", requests::boot),
+    pivoted("requests_good_pivoted", requests::good_rollout),
+    Row { name: "requests_good_static", start: Start::Static, measure: requests::good_rollout },
+    pivoted("requests_bad_pivoted", requests::bad_rollouts),
+    Row { name: "requests_bad_static", start: Start::Static, measure: requests::bad_rollouts },
+    pivoted("rest", |c| cost::at_rest(c, "at rest")),
+    self_hosted("boot_unshared", |c| {
+        let recovery = recovery::recover(c)?;
+        Ok(vec![
+            Sample::new(
+                "Power-on until every parent serves, with no shared port, s",
+                recovery.to_serving_parents.as_secs_f64(),
             ),
             away("the handover after a boot", recovery.away_in_handover),
         ])
@@ -74,7 +94,6 @@ pub(super) const ROWS: &[Row] = &[
     }),
     Row { name: "pivot", start: Start::Static, measure: there_and_back },
     self_hosted("secret", cost::saving_a_secret),
-    self_hosted("rest", |c| cost::at_rest(c, "at rest")),
     Row { name: "scale", start: Start::Installed, measure: cost::at_scale },
 ];
 

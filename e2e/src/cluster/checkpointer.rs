@@ -42,6 +42,7 @@ pub(crate) struct Workload {
     pub(crate) served_by: String,
     pub(crate) last_known_good: Option<String>,
     pub(crate) error: Option<Fault>,
+    pub(crate) not_steered: Option<String>,
     pub(crate) revisions: Vec<Revision>,
 }
 
@@ -55,6 +56,7 @@ pub(crate) struct Fault {
 pub(crate) struct Revision {
     pub(crate) id: String,
     pub(crate) verdict: String,
+    pub(crate) rehearsed: Option<Value>,
 }
 
 impl Workload {

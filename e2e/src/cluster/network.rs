@@ -18,11 +18,16 @@ pub(super) fn addresses(number: u8) -> [String; 2] {
     [10, 20].map(|base| format!("192.0.2.{}", base + number))
 }
 
+/// Only a load uses these.
+const SWITCH_V6: &str = "2001:db8::1";
+pub(super) const FIRST_NODE_V6: &str = "2001:db8::11";
+
 pub(crate) fn create_switch() -> Result<()> {
     ip(&format!(
         "link set lo up
          link add switch address 02:00:00:00:00:ff type bridge
          address add {SWITCH}/24 dev switch
+         address add {SWITCH_V6}/64 dev switch nodad
          link set switch up"
     ))
 }

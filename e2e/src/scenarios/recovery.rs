@@ -29,7 +29,8 @@ pub(super) fn scenarios() -> Vec<Scenario> {
 /// How a self-hosted node came back from a power cut.
 pub(crate) struct Recovery {
     pub(crate) to_ready_api: Duration,
-    pub(crate) to_serving_parent: Duration,
+    /// Until every one of the control plane's serves.
+    pub(crate) to_serving_parents: Duration,
     pub(crate) away_in_handover: Duration,
 }
 
@@ -43,9 +44,16 @@ pub(crate) fn reboot(cluster: &Cluster) -> Result<Duration> {
 pub(crate) fn recover(cluster: &Cluster) -> Result<Recovery> {
     let to_ready_api = reboot(cluster)?;
     let (api, ready) = (cluster.watch_api(), Instant::now());
+    wait::until("every parent serves", || {
+        let status = cluster.node().status()?;
+        ensure!(status.workloads.iter().all(|it| it.served_by == "parent"), "{status:?}");
+        CONTROL_PLANE
+            .iter()
+            .try_for_each(|name| cluster.node().running(name, Role::Parent).map(drop))
+    })?;
+    let to_serving_parents = to_ready_api + ready.elapsed();
     cluster.wait_until_parent_serves(APISERVER)?;
-    let to_serving_parent = to_ready_api + ready.elapsed();
-    Ok(Recovery { to_ready_api, to_serving_parent, away_in_handover: api.stop()?.total() })
+    Ok(Recovery { to_ready_api, to_serving_parents, away_in_handover: api.stop()?.total() })
 }
 
 fn power_cut(cluster: &Cluster) -> Result<()> {

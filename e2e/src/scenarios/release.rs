@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 
-use super::{Scenario, changes};
-use crate::cluster::{CHECKPOINTER, Cluster, Node, Role, Start};
+use super::{Scenario, changes, pivot, sharing};
+use crate::cluster::{APISERVER, CHECKPOINTER, Cluster, Node, Role, Start};
 use crate::image::{self, Image};
 use crate::install::CONTROL_PLANE;
 use crate::shell::Run;
@@ -25,6 +25,7 @@ fn upgrade(cluster: &Cluster) -> Result<()> {
         workloads.map(|w| w.map(|w| (w.assigned, w.last_known_good))).collect()
     };
     let before = revisions()?;
+    ensure!(pivot::run(node, "pivot")?.contains("too old to steer"), "nobody would open a gate");
     cluster.kubectl(&format!("set image ds/{CHECKPOINTER} *={}", image::CHECKPOINTER))?;
     wait_until_upgraded(cluster)?;
     ensure!(revisions()? == before, "the upgrade changed a revision");
@@ -34,6 +35,13 @@ fn upgrade(cluster: &Cluster) -> Result<()> {
     ensure!(revisions()? == before, "the boot changed a revision");
     changes::good_flag(cluster, "--v=2")?;
     cluster.wait_until_settled()?;
+    ensure!(node.workload(APISERVER)?.not_steered.is_some(), "the release's pod shares its port");
+
+    pivot::run(node, "pivot")?;
+    cluster.wait_until_settled()?;
+    ensure!(node.only(APISERVER, Role::Parent)?.has_flag("--v=2"), "the edit is lost");
+    ensure!(!pivot::run(node, "pivot")?.contains("surges"), "it upgrades twice");
+    sharing::good_rollout(cluster)?;
     cluster.wait_until_pods_are_scheduled()
 }
 

@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::changes::{BAD_FLAG, MISSING_IMAGE};
-use crate::cluster::{APISERVER, Cluster, Role, set_flag};
+use super::recovery;
+use crate::cluster::{APISERVER, Cluster, Place, Role, Tally, WITH_LEASES, set_flag};
 use crate::wait;
 
 /// kubeadm's start-up probe allows over four minutes.
@@ -68,7 +69,36 @@ impl Bad {
     }
 }
 
-pub(crate) fn wait_until_ready(cluster: &Cluster) -> Result<()> {
+/// Makes a change under the whole load. Also gives how many of the scheduler and the controller
+/// manager have restarted.
+pub(crate) fn measure(
+    cluster: &Cluster,
+    places: &[Place],
+    change: impl FnOnce() -> Result<()>,
+) -> Result<(Tally, usize)> {
+    cluster.prepare_load()?;
+    if cluster.node().running(APISERVER, Role::Parent).is_ok() {
+        wait_until_ready(cluster)?;
+    }
+    let running =
+        |name| cluster.node().copies(name).into_iter().map(|it| it.id).collect::<Vec<_>>();
+    let before = WITH_LEASES.map(running);
+    let tally = cluster.under_load(places, change)?;
+    let restarts =
+        WITH_LEASES.map(running).into_iter().zip(before).filter(|(now, then)| now != then);
+    Ok((tally, restarts.count()))
+}
+
+/// Gives the time from power-on to a ready API, when the load begins.
+pub(crate) fn boot(cluster: &Cluster) -> Result<(Duration, Tally)> {
+    cluster.prepare_load()?;
+    let to_ready_api = recovery::reboot(cluster)?;
+    let places = [Place::OffTheNode, Place::OnTheNode];
+    Ok((to_ready_api, cluster.under_load(&places, || cluster.wait_until_settled())?))
+}
+
+/// Kubernetes replaces at once a pod that is not ready, as one is for 10 s after a boot.
+fn wait_until_ready(cluster: &Cluster) -> Result<()> {
     wait::until("the kubelet calls the apiserver's present container ready", || {
         let container = cluster.node().only(APISERVER, Role::Parent)?;
         let status = cluster.get(&format!("pod/{}", container.pod))?["status"].take();
@@ -94,8 +124,16 @@ pub(crate) fn good_flag(cluster: &Cluster, name: &str, flag: &str) -> Result<()>
 
 /// Only the wanted pods are left, each available, and every node is settled.
 pub(crate) fn wait_until_rolled_out(cluster: &Cluster, name: &str) -> Result<()> {
-    cluster
-        .kubectl(&format!("rollout status daemonset/{name} --request-timeout=0 --timeout=10m"))?;
+    let status = format!("rollout status daemonset/{name} --watch=false");
+    wait::within(
+        wait::patience() * u32::try_from(cluster.nodes().len())?,
+        "it has rolled out",
+        || {
+            let said = cluster.kubectl(&status)?;
+            ensure!(said.contains("successfully"), "{said}");
+            Ok(())
+        },
+    )?;
     wait::quietly("the other pod has gone", || {
         let pods = cluster.list(&format!("pods -l component={name}"))?;
         ensure!(pods.len() == cluster.nodes().len(), "there are {}", pods.len());

@@ -7,7 +7,7 @@ use super::daemon_set::KUBEADM_ENDPOINT;
 use super::edit::{remove, retain};
 use super::workloads::{MADE_BY_PIVOT, NAMESPACE, is_live};
 use super::{address, sharing};
-use crate::convert::{SERVICE_ACCOUNT_PATH, thousandths};
+use crate::convert::{SERVICE_ACCOUNT_PATH, requested, thousandths};
 use crate::model::pod::{containers, containers_mut, items, text};
 use crate::model::{Component, keys, pod};
 
@@ -95,19 +95,11 @@ pub(super) fn make_fit(
 pub(super) fn lacking(pod: &Value, neighbours: &[Value], master: &Master) -> Vec<&'static str> {
     let mut resources = vec!["cpu", "memory", "ephemeral-storage"];
     resources.retain(|resource| {
-        let taken: u128 = neighbours.iter().filter(|p| is_live(p)).map(|p| asks(p, resource)).sum();
+        let taken: u128 =
+            neighbours.iter().filter(|p| is_live(p)).map(|p| requested(p, resource)).sum();
         let room = thousandths(&master.object["status"]["allocatable"][resource]);
-        let wanted = asks(pod, resource);
+        let wanted = requested(pod, resource);
         wanted > 0 && room.is_some_and(|room| taken + wanted > room)
     });
     resources
-}
-
-/// At most: init containers are counted as if they ran on.
-fn asks(pod: &Value, resource: &str) -> u128 {
-    let request = |container: &Value| {
-        let resources = &container["resources"];
-        thousandths(resources["requests"].get(resource).unwrap_or(&resources["limits"][resource]))
-    };
-    containers(pod).filter_map(request).sum()
 }

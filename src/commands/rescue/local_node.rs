@@ -60,11 +60,7 @@ impl LocalNode {
                 if let Some(lead) = &mut lead {
                     lead.pass(&concerns).await?;
                 }
-                let store = Store::open(self.layout.clone())?;
-                let is_known =
-                    |uid: &str| store.records().values().any(|r| r.parents.contains_key(uid));
-                let running = runtime.pods(is_known).await.map_err(|error| format!("{error:#}"));
-                let view = NodeView { store, running, has_daemon: lead.is_none() };
+                let view = self.view(&mut runtime, lead.is_none()).await?;
                 match awaited(&view) {
                     Some(what) => (last, done_since) = (what, None),
                     None if done_since.get_or_insert_with(Instant::now).elapsed() >= STEADY => {
@@ -77,6 +73,32 @@ impl LocalNode {
         };
         let outcome = tokio::time::timeout(self.timeout, attend).await;
         outcome.map_err(|_| anyhow!("the order stands, but after {:?} {last}", self.timeout))?
+    }
+
+    /// For an order that only a daemon can carry out. Returns once `awaited` has nothing to name.
+    pub(crate) async fn watch(
+        &self,
+        awaited: impl Fn(&NodeView) -> Option<&'static str>,
+    ) -> Result<NodeView> {
+        let (mut runtime, start) =
+            (Runtime::new(cri::Client::new(self.runtime.clone())), Instant::now());
+        loop {
+            let view = self.view(&mut runtime, true).await?;
+            match awaited(&view) {
+                None => return Ok(view),
+                Some(what) if start.elapsed() > self.timeout => {
+                    bail!("after {:?} {what}", self.timeout)
+                }
+                Some(_) => tokio::time::sleep(POLL).await,
+            }
+        }
+    }
+
+    async fn view(&self, runtime: &mut Runtime, has_daemon: bool) -> Result<NodeView> {
+        let store = Store::open(self.layout.clone())?;
+        let is_known = |uid: &str| store.records().values().any(|r| r.parents.contains_key(uid));
+        let running = runtime.pods(is_known).await.map_err(|error| format!("{error:#}"));
+        Ok(NodeView { store, running, has_daemon })
     }
 
     /// Asks the plan, with evidence gathered now. Nothing that the plan decides is carried out.

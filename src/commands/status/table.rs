@@ -1,7 +1,7 @@
 //! The status for people: a table in kubectl's style, what is wrong, and last the verdict.
 
 use super::Report;
-use crate::model::RevisionId;
+use crate::model::{Rehearsed, RevisionId};
 use crate::report::{CrashStatus, NodeStatus, WorkloadStatus};
 
 const HEADER: &str = "NODE NAMESPACE NAME STATE SERVED-BY ACTIVE ASSIGNED LAST-KNOWN-GOOD ERROR";
@@ -73,10 +73,22 @@ fn remarks(node: &NodeStatus) -> impl Iterator<Item = String> {
             workload.id()
         ))
     });
+    let rehearsals = node.workloads.iter().flat_map(|workload| {
+        workload.revisions.iter().filter_map(|revision| {
+            let Rehearsed { at, failure } = revision.rehearsed.as_ref()?;
+            let outcome = if failure.is_some() { "failed" } else { "served" };
+            Some(format!(
+                "Rehearsed: {}: revision {} {outcome} at {at}",
+                workload.id(),
+                revision.id
+            ))
+        })
+    });
     let warnings = node.warnings.iter().map(|finding| format!("Warning: {finding}"));
     errors
         .chain(crashes)
         .chain(notes)
+        .chain(rehearsals)
         .chain(warnings)
         .chain(node.reasons.iter().map(|finding| format!("Unsafe: {finding}")))
 }

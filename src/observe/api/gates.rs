@@ -1,4 +1,4 @@
-//! Sets parents' readiness gates, and tries until the watch shows each as it should be.
+//! Sets parents' readiness gates, again and again for as long as the plan asks.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -18,7 +18,6 @@ use crate::model::{Gate, PodRef, keys};
 use crate::observe::task::{self, Task};
 
 const DEADLINE: Duration = Duration::from_secs(10);
-/// Someone may grant the right meanwhile, or overwrite the condition before the watch shows it.
 const REPEAT_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
@@ -48,15 +47,17 @@ impl Gates {
 }
 
 async fn set(pod: PodRef, to: Gate, link: Rc<Link>, is_refused: Rc<Cell<bool>>) {
-    let condition = json!({
-        "type": keys::SERVES_GATE,
-        "status": if to == Gate::Open { "True" } else { "False" },
-        "lastTransitionTime": Timestamp::now().strftime("%FT%TZ").to_string(),
-    });
-    let patch = json!({"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}});
-    let (patch, params) = (Patch::Strategic(patch), PatchParams::default());
-    let mut backoff = Backoff::default();
+    let now = || Timestamp::now().strftime("%FT%TZ").to_string();
+    let (since, params, mut backoff) = (now(), PatchParams::default(), Backoff::default());
     while let Some(client) = link.client().await {
+        let condition = json!({
+            "type": keys::SERVES_GATE,
+            "status": if to == Gate::Open { "True" } else { "False" },
+            "lastTransitionTime": since,
+            "lastProbeTime": now(),
+        });
+        let patch = json!({"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}});
+        let patch = Patch::Strategic(patch);
         let pods = untyped::<Pod>(&client, Some(&pod.namespace));
         match within(DEADLINE, pods.patch_status(&pod.name, &params, &patch)).await {
             Err(failure) if failure.code == Some(403) && !is_refused.replace(true) => {

@@ -11,6 +11,8 @@ const GUARDS_PULLED_IMAGES: u32 = 35;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Kubelet {
     pub(crate) max_pods: Option<usize>,
+    /// Allocatable, in thousandths of a core.
+    pub(crate) cpu: Option<u128>,
     pub(crate) shares_pulled_images: bool,
 }
 
@@ -21,6 +23,7 @@ impl Kubelet {
         let minor = version.and_then(|rest| rest.split('.').next()?.parse::<u32>().ok());
         Self {
             max_pods: max_pods.and_then(|thousandths| (thousandths / 1000).try_into().ok()),
+            cpu: thousandths(&node["status"]["allocatable"]["cpu"]),
             shares_pulled_images: minor.is_some_and(|minor| minor < GUARDS_PULLED_IMAGES),
         }
     }
@@ -35,9 +38,9 @@ mod tests {
     #[test]
     fn only_a_kubelet_known_to_be_older_shares_pulled_images() {
         for (version, shares) in [("v1.34.3+k3s1", true), ("v1.35.0", false), ("", false)] {
-            let status =
-                json!({"allocatable": {"pods": "1k"}, "nodeInfo": {"kubeletVersion": version}});
-            let expected = Kubelet { max_pods: Some(1000), shares_pulled_images: shares };
+            let status = json!({"allocatable": {"pods": "1k", "cpu": "2"}, "nodeInfo": {"kubeletVersion": version}});
+            let expected =
+                Kubelet { max_pods: Some(1000), cpu: Some(2000), shares_pulled_images: shares };
             assert_eq!(Kubelet::of(&json!({"status": status})), expected);
         }
     }

@@ -6,6 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::api::DynamicObject;
 use serde_json::Value;
 
+use crate::convert::requested;
 use crate::model::{ApiPod, Digest, Gate, HoldUp, Role, Shape, WorkloadId, keys, pod};
 
 pub(crate) struct Pod {
@@ -45,6 +46,7 @@ impl Pod {
             node_selector: serde_json::from_value(json["spec"]["nodeSelector"].clone())
                 .unwrap_or_default(),
             hold_up: hold_up(&json["status"]),
+            cpu_request: requested(&json, "cpu"),
             gate: gate(&json),
             saved: None,
         };

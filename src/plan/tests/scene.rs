@@ -182,6 +182,7 @@ impl Scene {
             node_selector: BTreeMap::new(),
             hold_up: None,
             gate: None,
+            cpu_request: 0,
             saved: Some(Saved { revision: Some(revision(digit)), ..Saved::default() }),
         });
         self.pod(parent)

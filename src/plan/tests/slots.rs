@@ -1,8 +1,8 @@
 //! A node that is nearly full of pods.
 
 use super::scene::{APISERVER, ORDINARY, Scene};
-use crate::model::{Kind, Reach, WorkloadId};
-use crate::plan::pod_slots;
+use crate::model::{ForeignManifest, Kind, Reach, WorkloadId};
+use crate::plan::{has_spare_cpu, pod_slots};
 
 /// Revision 1 is the apiserver's. Those of 2, 3 and 4 are ordinary, and 3 has the highest priority.
 fn four_workloads() -> Scene {
@@ -49,4 +49,17 @@ fn a_checkpoint_gives_up_a_slot_that_a_new_pod_needs() {
     scene.disk.kubelet.pod_slots = Some(3);
     scene.pass();
     assert_eq!(scene.manifests(), "132");
+}
+
+#[test]
+fn the_cpu_is_spare_only_if_every_pod_and_a_surge_still_fit() {
+    let mut scene = four_workloads();
+    let is_spare = |scene: &Scene, cpu| {
+        has_spare_cpu(cpu, &Vec::from_iter(&scene.list.pods), &scene.records, &scene.disk)
+    };
+    (scene.pod('a').cpu_request, scene.pod('b').cpu_request) = (300, 100);
+    scene.disk.foreign.push(ForeignManifest { cpu_request: 50, ..<_>::default() });
+    assert!(is_spare(&scene, 1000) && !is_spare(&scene, 999));
+    scene.list.pods.remove(0);
+    assert!(!is_spare(&scene, 64_000), "the apiserver's request is not known");
 }

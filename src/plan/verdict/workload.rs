@@ -32,7 +32,11 @@ pub(super) fn problems(
     clauses.extend(subject.at_boot().into_iter().map(|revision| subject.can_run(revision)));
     clauses.push(subject.can_use_its_images());
     if is_needed {
-        clauses.extend([subject.is_proven(), subject.has_lasting_credential()]);
+        clauses.extend([
+            subject.is_proven(),
+            subject.has_lasting_credential(),
+            subject.has_not_failed_rehearsal(),
+        ]);
     }
     clauses.push(subject.has_no_outage().and(subject.is_settled()).and(subject.serves()));
     clauses.into_iter().filter_map(Result::err)
@@ -98,6 +102,17 @@ impl Subject<'_> {
         })
     }
 
+    fn has_not_failed_rehearsal(&self) -> Clause {
+        let first = self.record.revisions.iter().rfind(|entry| entry.failure.is_none());
+        let failure = first.and_then(|it| Some((&it.id, it.rehearsed.as_ref()?.failure.as_ref()?)));
+        let Some((revision, why)) = failure else { return Ok(()) };
+        Err(Reason::RehearsalFailed.because(format!(
+            "Revision {revision}, which a boot would use, failed its last rehearsal: {why}. Mend \
+             that, and run `pod-checkpointer rehearse {}`.",
+            self.id
+        )))
+    }
+
     /// A rollout that brings a lasting credential counts once it is proven.
     fn has_lasting_credential(&self) -> Clause {
         let credentials = self.facts.credentials;
@@ -132,7 +147,9 @@ impl Subject<'_> {
         let (record, is_due) = (self.record, !self.record.status.held_up);
         // With no API nothing is under way, and that has a reason of its own.
         let has_no_api = matches!(self.facts.daemon, Daemon::Answers(it) if !it.has_pod_list);
-        let stands_in = matches!(record.state, State::StandingIn { .. }) && !record.own;
+        let stands_in = matches!(record.state, State::StandingIn { .. })
+            && !record.own
+            && !record.is_rehearsing();
         require(
             record.state != State::HandingOver && !(stands_in && is_due && !has_no_api),
             || {

@@ -4,11 +4,14 @@ use fastrand::Rng;
 
 use super::*;
 use crate::model::DecisionKind::{Activated, Failed, HandedOver};
+use crate::model::RehearsalPhase;
+use crate::simulation::leader::layout;
 use crate::simulation::schedule::Fault::{
     DeletePod, KubeletRestart, LockHandover, PowerCut, Rollout, SilentWatch, Undo,
 };
 use crate::simulation::workloads::App::{Apiserver, Scheduler};
 use crate::simulation::workloads::Behaviour::{Exits, Good, Hangs, Idles, NoImage, Rejects};
+use crate::store::Store;
 
 fn surging() -> World {
     let options = Options { shares_port: true, surges: true, ..Options::default() };
@@ -148,4 +151,73 @@ fn a_new_scheduler_that_gets_the_lease_early_and_idles_is_stopped() {
     assert_eq!(world.verdicts(Scheduler), ["proven", "failed"]);
     world.inject(Undo(Scheduler));
     world.until_rest();
+}
+
+impl World {
+    fn order_rehearsal(&mut self, app: App) {
+        let (id, now) = (self.node.cluster.set(app).template.workload(), self.node.clock.wall());
+        let mut store = Store::open_on(self.disk.clone(), layout()).unwrap();
+        store.amend_orders(|orders| _ = orders.rehearsals.insert(id, now)).unwrap();
+        self.node.runtime.version += 1;
+    }
+
+    fn rehearse(&mut self, app: App) -> RehearsalPhase {
+        self.order_rehearsal(app);
+        self.run_for(2 * MINUTE);
+        self.of(app).rehearsal.clone().unwrap().phase
+    }
+}
+
+#[test]
+fn a_rehearsal_goes_unnoticed_and_happens_once() {
+    let mut world = surging();
+    for app in [Apiserver, Scheduler] {
+        let parent = world.containers(app);
+        assert_eq!(world.rehearse(app), RehearsalPhase::Ended(world.assigned(app)));
+        assert_eq!(world.decided(app), [DecisionKind::Rehearsing, DecisionKind::Rehearsed]);
+        assert_eq!((world.containers(app), world.witness.api_away_for), (parent, 0));
+    }
+    assert!(world.is_at_rest() && world.unsafe_reasons().is_empty());
+    world.stays_as_it_is(10);
+}
+
+#[test]
+fn a_rehearsal_finds_a_ruined_key_before_a_boot_does() {
+    let mut world = surging();
+    world.inject(Fault::RuinKey(Apiserver));
+    world.run_for(5 * SECOND);
+    assert_eq!(world.unsafe_reasons(), [""; 0]);
+    world.rehearse(Apiserver);
+    assert_eq!(
+        (world.unsafe_reasons(), world.witness.api_away_for),
+        (vec!["RehearsalFailed".into()], 0)
+    );
+    world.inject(Undo(Apiserver));
+    world.until_rest();
+    assert_eq!(world.unsafe_reasons(), [""; 0]);
+}
+
+#[test]
+fn what_cannot_run_twice_is_not_rehearsed() {
+    let mut world = only_master();
+    for (app, cause) in [(Apiserver, "--permit-port-sharing"), (App::Agent, "same ports")] {
+        let RehearsalPhase::Abandoned(why) = world.rehearse(app) else { panic!("{app:?}") };
+        assert!(why.contains(cause) && world.decided(app).is_empty(), "{why}");
+    }
+    let on_pod_network = Options { on_pod_network: true, ..Options::default() };
+    let phase = master_with(App::Agent, on_pod_network, false).rehearse(App::Agent);
+    assert!(matches!(phase, RehearsalPhase::Ended(_)), "{phase:?}");
+}
+
+#[test]
+fn a_rehearsal_that_is_cut_short_leaves_nothing_behind() {
+    for fault in [LockHandover, PowerCut, DeletePod(Apiserver)] {
+        let mut world = surging();
+        world.order_rehearsal(Apiserver);
+        world.until_two_listen();
+        world.inject(fault);
+        world.until_rest();
+        assert_ne!(world.of(Apiserver).rehearsal.as_ref().unwrap().phase, RehearsalPhase::Running);
+        assert_eq!(world.unsafe_reasons(), [""; 0], "{fault:?}");
+    }
 }

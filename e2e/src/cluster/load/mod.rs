@@ -32,6 +32,7 @@ struct Load {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Place {
     OffTheNode,
+    OverIpv6,
     /// It names 127.0.0.1, as some kubelets do.
     OnTheNode,
     /// It goes through the `kubernetes` Service.
@@ -39,7 +40,8 @@ pub(crate) enum Place {
 }
 
 impl Place {
-    pub(crate) const ALL: [Self; 3] = [Self::OffTheNode, Self::OnTheNode, Self::InAPod];
+    pub(crate) const ALL: [Self; 4] =
+        [Self::OffTheNode, Self::OverIpv6, Self::OnTheNode, Self::InAPod];
 }
 
 impl Cluster {
@@ -81,6 +83,11 @@ impl Cluster {
         let node = self.node();
         let (name, process, server): (_, PathBuf, _) = match place {
             Place::OffTheNode => ("off the node", "/proc/self".into(), self.address() + ":6443"),
+            Place::OverIpv6 => {
+                let address = network::FIRST_NODE_V6;
+                node.sh(&format!("ip address replace {address}/64 dev eth0 nodad"))?;
+                ("IPv6", "/proc/self".into(), format!("[{address}]:6443"))
+            }
             Place::OnTheNode => ("the node", node.path("/proc/1"), "127.0.0.1:6443".into()),
             Place::InAPod => {
                 ("a pod", node.only(POD, Role::Parent)?.process, network::API_SERVICE.into())

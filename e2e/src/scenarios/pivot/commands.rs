@@ -20,7 +20,7 @@ pub(super) fn manifest(component: &str) -> String {
 }
 
 /// A command under way, whose steps are shown as they come.
-pub(super) struct Running<'a> {
+pub(crate) struct Running<'a> {
     node: &'a Node,
     child: Child,
     lines: Box<dyn Iterator<Item = String>>,
@@ -28,7 +28,7 @@ pub(super) struct Running<'a> {
 }
 
 impl<'a> Running<'a> {
-    pub(super) fn start(node: &'a Node, words: &str) -> Result<Self> {
+    pub(crate) fn start(node: &'a Node, words: &str) -> Result<Self> {
         wait::note(format!("{}$ {CHECKPOINTER} {words}", node.name));
         let script = format!("echo $$ >{PID}; exec {CHECKPOINTER} {words} 2>&1");
         let mut command = node.command("bash");
@@ -55,14 +55,14 @@ impl<'a> Running<'a> {
         })
     }
 
-    pub(super) fn signal(&self, signal: &str) -> Result<()> {
+    pub(crate) fn signal(&self, signal: &str) -> Result<()> {
         self.node.command("bash").args(["-c", &format!("kill -{signal} $(<{PID})")]).run()?;
         wait::note(format!("it gets SIG{signal}"));
         Ok(())
     }
 
     /// Gives whether it succeeded, and all that it said.
-    pub(super) fn finish(mut self) -> Result<(bool, String)> {
+    pub(crate) fn finish(mut self) -> Result<(bool, String)> {
         self.read(|_| false);
         Ok((self.child.wait()?.success(), self.output))
     }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use self::commands::{
     BACKUPS, PIVOT, has_no_pivoted_daemon_set, manifest, self_hosted, wait_until_static,
 };
-pub(crate) use self::commands::{measure, refused, run};
+pub(crate) use self::commands::{Running, measure, refused, run};
 pub(super) use self::installer::to_deployments;
 use super::{Scenario, changes};
 use crate::cluster::{APISERVER, CHECKPOINTER, Cluster, Role, SCHEDULER, STORE, Start};
@@ -61,6 +61,7 @@ fn there_and_back(cluster: &Cluster) -> Result<()> {
     edit_schedulers_secret(cluster)?;
     measure(cluster, "unpivot")?;
     has_no_pivoted_daemon_set(cluster)?;
+    ensure!(cluster.list("validatingadmissionpolicies")?.is_empty(), "the policy is left");
 
     cluster.kubectl("delete daemonset/pod-checkpointer")?;
     node.wait_for_none(CHECKPOINTER)?;
@@ -84,6 +85,7 @@ fn there_and_back(cluster: &Cluster) -> Result<()> {
         let (old, new) = (metadata(&original)?, metadata(&node.read(&manifest(name))?)?);
         let same = ["name", "namespace", "labels", "annotations"].map(|f| old[f] == new[f]);
         ensure!(same == [true; 4], "{old} became {new}");
+        ensure!(!node.read(&manifest(name))?.contains("port-sharing"), "{name} shares its port");
     }
     Ok(())
 }
