@@ -68,7 +68,8 @@ release: setup
 	cargo build --locked --release
 
 harness: setup
-	cargo build --locked --package e2e
+	@# With the tests, its dependencies have the features that `check` has built them with.
+	cargo build --locked --workspace --bins --tests
 
 setup:
 	@e2e/setup.sh

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::model::Component;
+use crate::model::{Component, RuntimePod};
 use crate::observe::cri::{Client, Runtime};
 
 const MEBIBYTE: u64 = 1 << 20;
@@ -12,7 +12,7 @@ const LEAST: u64 = 512 * MEBIBYTE;
 pub(super) async fn check_room_for_apiserver(runtime: &Client) -> Result<()> {
     let pods = Runtime::new(runtime.clone()).pods(|_| false).await.unwrap_or_default();
     let mut in_use = 0;
-    for container in pods.iter().flat_map(|pod| pod.running()) {
+    for container in pods.iter().flat_map(RuntimePod::running) {
         if Component::named(&container.name) == Some(Component::Apiserver) {
             in_use = runtime.working_set(&container.id).await.unwrap_or_default().max(in_use);
         }

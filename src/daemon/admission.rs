@@ -2,6 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
 
 use super::saver::{Saver, decision};
 use crate::model::{
@@ -45,20 +48,27 @@ impl Admission {
     }
 
     /// Each workload's newest parent. One that has ended or is ending may not overwrite anything.
-    pub(super) fn parents(&self, list: &Pods) -> BTreeMap<WorkloadId, Rc<Pod>> {
+    pub(super) fn parents(&self, list: &Pods, records: &Records) -> BTreeMap<WorkloadId, Rc<Pod>> {
         let is_live = |pod: &Pod| !pod.summary.terminating && !pod.summary.terminal;
         let mut parents: Vec<_> =
             list.items.iter().filter(|p| self.admits(p) && is_live(p)).collect();
-        parents.sort_by_key(|parent| (parent.summary.created, &parent.summary.name));
+        parents.sort_by_key(|parent| (created(&parent.summary, records), &parent.summary.name));
         parents
             .into_iter()
             .map(|parent| (parent.summary.workload.clone(), parent.clone()))
             .collect()
     }
 
-    pub(super) fn for_plan(&self, list: &Pods, saver: &Saver, now: Now) -> PodList {
+    pub(super) fn for_plan(
+        &self,
+        list: &Pods,
+        saver: &Saver,
+        records: &Records,
+        now: Now,
+    ) -> PodList {
         let pods = list.items.iter().map(|pod| ApiPod {
             opts_in: self.admits(pod),
+            created: created(&pod.summary, records),
             saved: saver.outcome(&pod.summary.workload, &pod.summary.uid, now),
             ..pod.summary.clone()
         });
@@ -104,4 +114,17 @@ impl Admission {
             self.warned.insert(warning);
         }
     }
+}
+
+/// A pod that comes later is newer than the parents that are known, even if a clock was set back.
+fn created(pod: &ApiPod, records: &Records) -> Timestamp {
+    let Some(record) = records.get(&pod.workload) else { return pod.created };
+    if let Some(known) = record.parents.get(&pod.uid) {
+        return known.created;
+    }
+    let later = record
+        .parents
+        .values()
+        .filter_map(|it| it.created.checked_add(Duration::from_secs(1)).ok());
+    later.fold(pod.created, Timestamp::max)
 }

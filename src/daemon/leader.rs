@@ -92,7 +92,8 @@ impl Leader {
         let seen = pods.as_ref().zip(runtime.pods.ok());
         self.has_silent_watch =
             seen.is_some_and(|(pods, run)| self.admission.finds_unlisted(pods, run));
-        let list = pods.map(|pods| self.admission.for_plan(&pods, &self.saver, host.now()));
+        let list =
+            pods.map(|pods| self.admission.for_plan(&pods, &self.saver, &self.records, host.now()));
         self.has_pod_list = list.is_some();
         let observed = Observed {
             disk: self.store.on_disk(),
@@ -217,7 +218,7 @@ impl Leader {
         if let Some(pods) = &api.pods {
             self.admission.recognise(identity, pods, context.records);
             self.admission.warn(pods, &mut context.decisions);
-            let mut parents = self.admission.parents(pods);
+            let mut parents = self.admission.parents(pods, context.records);
             if self.planner.is_uninstalling() {
                 parents.retain(|_, parent| parent.summary.role.is_essential());
             }

@@ -10,8 +10,9 @@ pub(crate) const ESSENTIAL: &str = "pod-checkpointer/essential";
 /// On a parent: the kubelet lets a pod with no pull secret use its images.
 pub(crate) const PULL_SECRETS_OPTIONAL: &str = "pod-checkpointer/pull-secrets-optional";
 
-/// On a pivoted pod: the flag that `pivot` added, and that `unpivot` removes.
+/// On a pivoted pod: the flag and the seconds of `preStop` that `pivot` added, and `unpivot` removes.
 pub(crate) const ADDED_FLAG: &str = "pod-checkpointer/added-flag";
+pub(crate) const ADDED_DELAY: &str = "pod-checkpointer/added-delay";
 /// A parent's readiness gate, which opens once its own process has been seen to serve.
 pub(crate) const SERVES_GATE: &str = "pod-checkpointer/serves";
 

@@ -18,6 +18,7 @@ pub(crate) struct Shape {
     pub(crate) pulls_always: bool,
     /// How long its start-up probes may fail before the kubelet gives up.
     pub(crate) start_up_budget: Duration,
+    /// What is left of it after a `preStop` sleep, which the daemon leaves out when it stops a pod.
     pub(crate) termination_grace: Duration,
     pub(crate) image_volumes: Vec<String>,
     /// It names pull secrets, and does not say that it can do without them.
@@ -92,9 +93,7 @@ impl Shape {
             start_up_budget: pod::containers(pod)
                 .map(start_up_budget)
                 .fold(Duration::ZERO, Duration::saturating_add),
-            termination_grace: Duration::from_secs(
-                spec["terminationGracePeriodSeconds"].as_u64().unwrap_or(30),
-            ),
+            termination_grace: termination_grace(pod),
             image_volumes: image_volumes.collect(),
             needs_pull_secret: pod::items(&spec["imagePullSecrets"]).len() > 0
                 && !pod::annotation(pod, keys::PULL_SECRETS_OPTIONAL).is_some_and(pod::is_true),
@@ -162,6 +161,8 @@ impl Sharing {
     }
 }
 
+/// A pod's `terminationGracePeriodSeconds`, unless it says otherwise.
+pub(crate) const DEFAULT_GRACE: u64 = 30;
 pub(crate) const PERMIT_PORT_SHARING: &str = "permit-port-sharing";
 
 fn permits_sharing(container: &Value) -> bool {
@@ -187,6 +188,13 @@ fn endpoint(container: &Value) -> Option<(Component, Endpoint)> {
 
 fn apiserver(container: &Value) -> Option<Endpoint> {
     endpoint(container).filter(|(it, _)| *it == Component::Apiserver).map(|(_, endpoint)| endpoint)
+}
+
+fn termination_grace(pod: &Value) -> Duration {
+    let sleep = |container: &Value| container["lifecycle"]["preStop"]["sleep"]["seconds"].as_u64();
+    let slept = pod::containers(pod).filter_map(sleep).max().unwrap_or_default();
+    let grace = pod["spec"]["terminationGracePeriodSeconds"].as_u64().unwrap_or(DEFAULT_GRACE);
+    Duration::from_secs(grace.saturating_sub(slept))
 }
 
 fn writes_to_host(pod: &Value) -> bool {

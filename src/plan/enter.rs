@@ -94,21 +94,8 @@ fn prepare(
             State::Standby
         }
         Transition::FallBack(revision, why) => {
-            let parent = parent?;
             memory.race = Race::default();
-            if let Some(failed) = parent.revision().filter(|failed| **failed != revision) {
-                blame::fail(workload, failed, Failure::unconfirmed(&why));
-            }
-            let why = format!(
-                "pod {} failed, so revision {revision} stands in: {why}",
-                parent.known.name
-            );
-            workload.note(DecisionKind::FellBack, why);
-            State::FellBack {
-                revision,
-                parent: parent.uid.clone(),
-                from: parent.known.revision.clone(),
-            }
+            fall_back(workload, revision, &why)?
         }
         Transition::Retry(revision) => {
             let uid = workload.copies.newest_parent()?.uid.clone();
@@ -142,6 +129,20 @@ fn prepare(
 fn stand_in(workload: &mut Workload<'_>, revision: RevisionId, why: &str) -> State {
     workload.note(DecisionKind::Activated, format!("revision {revision} stands in: {why}"));
     State::StandingIn { revision }
+}
+
+fn fall_back(workload: &mut Workload<'_>, revision: RevisionId, why: &str) -> Option<State> {
+    let parent = workload.copies.parent()?;
+    if let Some(failed) = parent.revision().filter(|failed| **failed != revision) {
+        blame::fail(workload, failed, Failure::unconfirmed(why));
+    }
+    let why = format!("pod {} failed, so revision {revision} stands in: {why}", parent.known.name);
+    workload.note(DecisionKind::FellBack, why);
+    Some(State::FellBack {
+        revision,
+        parent: parent.uid.clone(),
+        from: parent.known.revision.clone(),
+    })
 }
 
 fn step_aside(workload: &mut Workload<'_>, sign: Sign) -> Option<TimedState> {

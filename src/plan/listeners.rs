@@ -40,7 +40,9 @@ impl PortRecord {
 
         let shuffled = self.listeners.get_mut(in_place..).unwrap_or_default();
         let owners: BTreeSet<_> = shuffled.iter().flat_map(|it| it.owners.clone()).collect();
-        shuffled.iter_mut().for_each(|listener| listener.owners.clone_from(&owners));
+        for listener in shuffled {
+            listener.owners.clone_from(&owners);
+        }
     }
 
     /// When a listener closes, the last takes its index. Returns the first index that is in doubt.

@@ -16,9 +16,9 @@ use crate::model::{DecisionKind, Socket};
 
 /// On a busy node its call may come a little after its first answer.
 const LAST_CALL: Duration = Duration::from_millis(500);
-/// Where the kubelet's probes come from that address too. With kubeadm's, three that time out take
-/// 45 s, and would get the old pod deleted.
-const LONGEST_TURN: Duration = Duration::from_secs(25);
+/// Where the kubelet's probes come from that address too. With kubeadm's, each gives up after 10 s,
+/// and three in a row would get the old pod deleted.
+const LONGEST_TURN: Duration = Duration::from_secs(15);
 /// It may have made its call just before it lost the address.
 const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(5);
 
@@ -31,6 +31,8 @@ pub(super) struct Loopback {
 
 struct Start {
     seen: Instant,
+    /// It listened before this leader's first look, and may have answered long ago.
+    is_inherited: bool,
     answered: Option<Instant>,
     /// Another listener had the address when it first answered, and it has not served since.
     has_missed: bool,
@@ -62,7 +64,8 @@ impl Loopback {
             waiting.max_by_key(|(it, start)| (start.seen, it.index)).map(|(it, _)| it.index);
         let listeners = &workload.record.port.listeners;
         // A lone listener gets everything, so the address can wait at the index that comes next.
-        let is_awaited = listeners.len() == 1 && is_copy_coming(workload);
+        // A new copy then starts even if the daemon is away.
+        let is_awaited = listeners.len() == 1 && (!is_in_common_use || is_copy_coming(workload));
         let index = if is_awaited { 1 } else { newest.unwrap_or(clients) };
         self.holder = listeners.get(index).map(|it| it.socket);
         index
@@ -70,12 +73,14 @@ impl Loopback {
 
     fn watch(&mut self, contenders: &[Contender<'_>], now: Instant) {
         let mut earlier = std::mem::take(&mut self.starts);
+        let is_inherited = earlier.is_empty();
         for contender in contenders {
             let (socket, serves) = (contender.listener.socket, contender.serves());
-            let new = Start { seen: now, answered: None, has_missed: false };
+            let new = Start { seen: now, is_inherited, answered: None, has_missed: false };
             let mut start = earlier.remove(&socket).unwrap_or(new);
             if start.answered.is_none() && contender.share.answers {
-                start.has_missed = self.holder.is_some_and(|holder| holder != socket);
+                start.has_missed =
+                    !start.is_inherited && self.holder.is_some_and(|holder| holder != socket);
                 start.answered = Some(now);
             }
             start.has_missed &= !serves;

@@ -30,6 +30,7 @@ mod port;
 mod reconcile;
 mod registration;
 mod rehearsal;
+mod relief;
 mod replacement;
 mod rivals;
 mod settings;

@@ -71,22 +71,30 @@ pub(super) fn parent(workload: &mut Workload<'_>, history: &mut History, parent:
     }
 }
 
-/// Stops a new scheduler or controller manager that does harm beside the old one.
+/// Stops a scheduler or controller manager that does harm in a surge.
 pub(super) fn surge(workload: &mut Workload<'_>, history: &mut History) {
-    let Some((old, new)) = workload.copies.surge() else { return };
+    let (copies, mut harmful) = (workload.copies, Vec::new());
     let is_unelected = |it: &ParentCopy<'_>| it.copy.shape.sharing == Sharing::NoLeaderElection;
-    let entry = new.revision().and_then(|revision| workload.record.revision(revision));
-    let why = if gate::blocked(workload).is_some() && (is_unelected(old) || is_unelected(new)) {
-        "without leader election both would act"
-    } else if entry.is_some_and(RevisionRecord::replaces_no_pod) && old.revision() != new.revision()
+    if let Some((old, new)) = gate::blocked(workload)
+        && (is_unelected(old) || is_unelected(new))
     {
-        "it could take the Lease, and it replaces no pod"
-    } else {
-        return;
+        harmful.push((new, "without leader election both would act"));
+    }
+    // If that leaves no parent, the checkpoint stands in.
+    let has_way_back = workload.record.last_known_good().is_some_and(|it| workload.can_run(it));
+    let is_idle = |parent: &&ParentCopy<'_>| {
+        let entry = parent.revision().and_then(|revision| workload.record.revision(revision));
+        entry.is_some_and(RevisionRecord::replaces_no_pod)
     };
-    if stop(workload, history, &new.copy, Duration::ZERO) {
-        let why = format!("pod {} may not run beside {}: {why}", new.known.name, old.known.name);
-        workload.note(DecisionKind::Stopped, why);
+    if has_way_back && copies.live_parents().count() > 1 {
+        let idle = copies.live_parents().filter(is_idle);
+        harmful.extend(idle.map(|parent| (parent, "it could take the Lease, and replaces no pod")));
+    }
+    for (parent, why) in harmful {
+        if stop(workload, history, &parent.copy, Duration::ZERO) {
+            let why = format!("pod {} may not run beside another: {why}", parent.known.name);
+            workload.note(DecisionKind::Stopped, why);
+        }
     }
 }
 

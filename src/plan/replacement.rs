@@ -85,7 +85,7 @@ impl Replacement {
             waive(workload, &revision);
         } else if let Some(check) = workload.record.replacement_check.clone() {
             let why = has_served.then(|| self.await_pod(workload, &check, &revision))?;
-            // The old pod carries on, so no checkpoint is needed.
+            // In a surge it is stopped, and the other pod carries on.
             return why.filter(|_| workload.copies.surge().is_none());
         } else if has_served && is_due && !node.replacements.has_trial {
             begin(workload, container, &revision);

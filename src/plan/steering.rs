@@ -65,7 +65,10 @@ impl Steerer {
         let serving =
             contenders.iter().filter_map(|it| Some((it, self.serving.get(&it.listener.socket)?)));
         let (best, since) = serving.max_by_key(|(it, _)| it.claim)?;
-        let has_settled = || workload.node.clock.has_passed(Deadline::Steady, *since, SETTLING);
+        // A listener that closes may change the index of the best, and a third would get its clients.
+        let is_shifting = contenders.iter().any(|it| !it.claim.stays) && contenders.len() > 2;
+        let has_settled =
+            || !is_shifting && workload.node.clock.has_passed(Deadline::Steady, *since, SETTLING);
         let moves = match contenders.iter().find(|it| it.index == present) {
             Some(it) if it.share.listener_health <= Health::Failing => true,
             Some(it) => best.claim > it.claim && (!it.claim.stays || has_settled()),

@@ -10,7 +10,7 @@ use super::state::TimedState;
 use super::trial::Trials;
 use super::workload::Workload;
 use super::works::Works;
-use super::{blame, departure, experiment, takeover};
+use super::{blame, departure, experiment, relief, takeover};
 use crate::model::{Failure, ParentPhase};
 
 /// What this look has shown that the next would not show again.
@@ -41,7 +41,8 @@ pub(super) fn watch(workload: &mut Workload<'_>, memory: &mut Memory) -> News {
     match state {
         TimedState::Standby { vacant, unready } => {
             let running = copies.running_parent();
-            vacant.run_while(running.is_none() && !workload.record.revisions.is_empty(), clock.now);
+            let is_vacant = running.is_none() || relief::patience(workload, recovery).is_some();
+            vacant.run_while(is_vacant && !workload.record.revisions.is_empty(), clock.now);
             if vacant.since().is_some() {
                 clock.poll(Poll::Change);
             }

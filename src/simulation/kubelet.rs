@@ -182,7 +182,10 @@ impl Kubelet {
 
     fn clean_up(&mut self, Reach { cluster, runtime, clock, .. }: &mut Reach<'_>) {
         for worker in self.workers.iter_mut().filter(|worker| !worker.is_wanted) {
-            worker.stop_at.get_or_insert_with(|| clock.after(30..200));
+            let Template { app, options, .. } = worker.spec.template;
+            let has_hook = options.surges && app == App::Apiserver && worker.key_file.is_none();
+            let hook = if has_hook { 15 * SECOND } else { 0 };
+            worker.stop_at.get_or_insert_with(|| clock.after(30..200) + hook);
         }
         let worker = |uid: &str| self.workers.iter().find(|worker| worker.spec.uid == uid);
         let is_wanted = |uid: &str| worker(uid).is_some_and(|worker| worker.is_wanted);

@@ -41,7 +41,8 @@ pub(super) struct Template {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Options {
     pub(super) shares_port: bool,
-    /// Its DaemonSet makes the new pod first, which has our readiness gate.
+    /// Its DaemonSet makes the new pod first, which has our readiness gate. An apiserver also has
+    /// the `preStop` hook that `pivot` adds.
     pub(super) surges: bool,
     /// It binds its port before any poll of the runtime could see it start.
     pub(super) binds_at_once: bool,

@@ -24,16 +24,17 @@ pub(super) fn last_known_good(cluster: &Cluster, name: &str) -> Result<String> {
     cluster.node().workload(name)?.last_known_good.context("no revision is proven")
 }
 
+pub(super) fn start_with_flag(cluster: &Cluster, name: &str, flag: &str) -> Result<()> {
+    cluster.roll_out_flag(name, flag)?;
+    wait::until("a parent runs with the flag", || {
+        ensure!(cluster.node().running(name, Role::Parent)?.has_flag(flag), "the old one runs");
+        Ok(())
+    })
+}
+
 pub(crate) fn good_flag(cluster: &Cluster, flag: &str) -> Result<Duration> {
     away_during(cluster, || {
-        cluster.roll_out_flag(APISERVER, flag)?;
-        wait::until("a parent runs with the flag", || {
-            ensure!(
-                cluster.node().running(APISERVER, Role::Parent)?.has_flag(flag),
-                "the old one runs"
-            );
-            Ok(())
-        })?;
+        start_with_flag(cluster, APISERVER, flag)?;
         cluster.wait_until_parent_serves(APISERVER)
     })
 }

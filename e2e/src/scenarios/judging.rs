@@ -21,12 +21,12 @@ const NO_DAEMON_SETS: &str = "--controllers=*,-daemonset";
 pub(super) fn scenarios() -> Vec<Scenario> {
     let scenario = |name, run| Scenario::new(name, Start::SelfHosted, run);
     vec![
-        scenario("judging_wrong_client_ca", wrong_client_ca).tidy(),
+        scenario("judging_wrong_client_ca", wrong_client_ca).tidy().soak(),
         scenario("judging_kubelet_locked_out", kubelet_locked_out).tidy().soak(),
         scenario("judging_wrong_serving_certificate", wrong_serving_certificate)
             .three_masters()
             .soak(),
-        scenario("judging_idle_controller_manager", idle_controller_manager).tidy(),
+        scenario("judging_idle_controller_manager", idle_controller_manager).tidy().soak(),
         scenario("judging_idle_scheduler", idle_scheduler).soak(),
         scenario("judging_idle_standby", idle_standby).three_masters().soak(),
         scenario("judging_exec_probe", exec_probe).soak(),
@@ -223,16 +223,8 @@ fn slow_start(cluster: &Cluster) -> Result<()> {
 /// connections it waits up to another before it asks again.
 fn scheduler_without_api(cluster: &Cluster) -> Result<()> {
     let (node, older) = (cluster.node(), last_known_good(cluster, SCHEDULER)?);
-    let unblamed = || {
-        let workload = node.workload(SCHEDULER)?;
-        ensure!(workload.failed_revisions().is_empty(), "{workload:?}");
-        Ok(())
-    };
-    cluster.roll_out_flag(SCHEDULER, "--v=2")?;
-    wait::until("a parent starts with the flag", || {
-        ensure!(node.running(SCHEDULER, Role::Parent)?.has_flag("--v=2"), "the old one runs");
-        Ok(())
-    })?;
+    let unblamed = || is_unblamed(cluster, SCHEDULER);
+    changes::start_with_flag(cluster, SCHEDULER, "--v=2")?;
     let refuse = "INPUT --protocol tcp --dport 6443 --jump REJECT --reject-with tcp-reset";
     node.sh(&format!("iptables --insert {refuse}"))?;
     wait::throughout(LONG, "it is not blamed with the API away", unblamed)?;
@@ -316,9 +308,11 @@ fn stays_active(cluster: &Cluster, revision: &str) -> Result<()> {
 
 fn comes_back_unblamed(cluster: &Cluster) -> Result<()> {
     cluster.wait_until_at_rest()?;
-    for name in [APISERVER, SCHEDULER] {
-        let workload = cluster.node().workload(name)?;
-        ensure!(workload.failed_revisions().is_empty(), "{workload:?}");
-    }
+    [APISERVER, SCHEDULER].into_iter().try_for_each(|name| is_unblamed(cluster, name))
+}
+
+fn is_unblamed(cluster: &Cluster, name: &str) -> Result<()> {
+    let workload = cluster.node().workload(name)?;
+    ensure!(workload.failed_revisions().is_empty(), "{workload:?}");
     Ok(())
 }

@@ -19,7 +19,7 @@ pub(super) fn scenarios() -> Vec<Scenario> {
         scenario("rollout_good", good).tidy(),
         scenario("rollout_shared_port", shared_port).soak(),
         scenario("rollout_bad_flag", bad_flag).tidy(),
-        scenario("rollout_missing_image", missing_image).tidy(),
+        scenario("rollout_missing_image", missing_image).tidy().soak(),
         scenario("rollout_never_serves", never_serves).tidy().soak(),
         scenario("rollout_cut_before_verdict", cut_before_verdict).tidy().soak(),
         scenario("rollout_ruined_key", ruined_key),

@@ -9,7 +9,7 @@ use super::pivot::Running;
 use super::surges::{self, Bad};
 use super::{Scenario, pivot};
 use crate::cluster::{
-    APISERVER, CHECKPOINTER, Cluster, Place, Role, SCHEDULER, Service, Start, WITH_LEASES,
+    APISERVER, CHECKPOINTER, Cluster, Place, Role, SCHEDULER, Start, WITH_LEASES,
 };
 use crate::install::CONTROL_PLANE;
 use crate::wait;
@@ -18,10 +18,14 @@ pub(super) fn scenarios() -> Vec<Scenario> {
     let pivoted = |name, run| Scenario::new(name, Start::Pivoted, run);
     vec![
         pivoted("sharing_good_rollout", good_rollout).tidy(),
-        pivoted("sharing_bad_rollouts", bad_rollouts).tidy(),
+        pivoted("sharing_bad_flag", |c| bad_rollout(c, Bad::Flag)).tidy().soak(),
+        pivoted("sharing_missing_image", |c| bad_rollout(c, Bad::MissingImage)).tidy().soak(),
+        pivoted("sharing_never_serves", |c| bad_rollout(c, Bad::NeverServes)).tidy().soak(),
+        pivoted("sharing_rejects_clients", |c| bad_rollout(c, Bad::RejectsClients)).tidy(),
         pivoted("sharing_rehearsal", rehearsal).tidy(),
         pivoted("sharing_boot", boot).tidy(),
         pivoted("sharing_daemon_stops", daemon_stops).tidy().soak(),
+        pivoted("sharing_old_pod_goes", old_pod_goes).tidy().soak(),
         pivoted("sharing_controllers", controllers).tidy().soak(),
         pivoted("sharing_rollback", rollback).tidy().soak(),
         pivoted("sharing_bind_address", bind_address).soak(),
@@ -53,8 +57,8 @@ fn there_and_back(cluster: &Cluster, bad: Bad) -> Result<()> {
     surges::undo(cluster)
 }
 
-fn bad_rollouts(cluster: &Cluster) -> Result<()> {
-    Bad::ALL.into_iter().try_for_each(|bad| unnoticed(cluster, || there_and_back(cluster, bad)))
+fn bad_rollout(cluster: &Cluster, bad: Bad) -> Result<()> {
+    unnoticed(cluster, || there_and_back(cluster, bad))
 }
 
 fn boot(cluster: &Cluster) -> Result<()> {
@@ -116,9 +120,7 @@ fn daemon_stops(cluster: &Cluster) -> Result<()> {
         })?;
         copies.iter().try_for_each(|copy| node.freeze(copy))?;
         wait::throughout(Duration::from_secs(8), "the port answers", || node.api_ready())?;
-        copies.iter().try_for_each(|copy| node.kill(copy))?;
-        // Or the kubelet's back-off would grow with each round.
-        node.restart(Service::Kubelet)
+        copies.iter().try_for_each(|copy| node.kill(copy))
     };
     let two_run = || {
         wait::until("two apiservers run", || {
@@ -140,6 +142,7 @@ fn daemon_stops(cluster: &Cluster) -> Result<()> {
             stop_daemons()?;
             surges::wait_until_rolled_out(cluster, APISERVER)
         })?;
+        cluster.reset_back_offs()?;
     }
     for bad in [Bad::NeverServes, Bad::RejectsClients] {
         unnoticed(cluster, || {
@@ -148,8 +151,25 @@ fn daemon_stops(cluster: &Cluster) -> Result<()> {
             stop_daemons()?;
             surges::undo(cluster)
         })?;
+        cluster.reset_back_offs()?;
     }
     Ok(())
+}
+
+/// It is deleted with no rollout, and then with a bad one under way.
+fn old_pod_goes(cluster: &Cluster) -> Result<()> {
+    let node = cluster.node();
+    unnoticed(cluster, || {
+        cluster.kubectl("delete pods -l component=kube-apiserver --request-timeout=0")?;
+        surges::wait_until_rolled_out(cluster, APISERVER)
+    })?;
+    unnoticed(cluster, || {
+        let old = node.only(APISERVER, Role::Parent)?;
+        Bad::RejectsClients.roll_out(cluster)?;
+        cluster.kubectl(&format!("delete pod/{} --request-timeout=0", old.pod))?;
+        node.wait_for_status(APISERVER, "has fallen back", |w| w.served_by == "checkpoint")?;
+        surges::undo(cluster)
+    })
 }
 
 fn controllers(cluster: &Cluster) -> Result<()> {
@@ -167,7 +187,7 @@ fn controllers(cluster: &Cluster) -> Result<()> {
     wait::until("the new scheduler is stopped", || {
         ensure!(
             cluster
-                .kubectl("get events --field-selector reason=Stopped")?
+                .kubectl("get events --field-selector reason=CheckpointStopped")?
                 .contains("both would act")
         );
         Ok(())
@@ -232,7 +252,7 @@ fn kubelet_on_loopback(cluster: &Cluster) -> Result<()> {
     node.write(KUBECONFIG, config.to_string())?;
     cluster.reset_back_offs()?;
     unnoticed(cluster, || surges::good_flag(cluster, APISERVER, "--v=1"))?;
-    unnoticed(cluster, || there_and_back(cluster, Bad::RejectsClients))?;
+    bad_rollout(cluster, Bad::RejectsClients)?;
 
     node.sh("ip address delete ::1/128 dev lo")?;
     let places = [Place::OffTheNode, Place::InAPod];

@@ -97,10 +97,15 @@ pub(crate) fn boot(cluster: &Cluster) -> Result<(Duration, Tally)> {
     Ok((to_ready_api, cluster.under_load(&places, || cluster.wait_until_settled())?))
 }
 
-/// Kubernetes replaces at once a pod that is not ready, as one is for 10 s after a boot.
+/// A DaemonSet deletes at once an old pod that is not ready, as one is for up to 10 s after the
+/// kubelet starts. `sharing_old_pod_goes` is about that.
 fn wait_until_ready(cluster: &Cluster) -> Result<()> {
     wait::until("the kubelet calls the apiserver's present container ready", || {
         let container = cluster.node().only(APISERVER, Role::Parent)?;
+        let log = cluster.node().read("/var/log/kubelet.log")?;
+        let since_start = log.rsplit("Started kubelet").next().unwrap_or_default();
+        let started = format!(r#"status="started" pod="kube-system/{}""#, container.pod);
+        ensure!(since_start.contains(&started), "its start-up probe has not passed");
         let status = cluster.get(&format!("pod/{}", container.pod))?["status"].take();
         let id = status["containerStatuses"][0]["containerID"].as_str().unwrap_or_default();
         let mut conditions = status["conditions"].as_array().into_iter().flatten();

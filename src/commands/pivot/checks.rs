@@ -185,14 +185,14 @@ impl Run {
             "{} exists and does not ask to be checkpointed: annotate it, or delete it",
             made.id
         );
-        self.api.rehearse(made).await.map(drop)
+        self.api.dry_run(made).await.map(drop)
     }
 
     async fn check_same(&self, ours: &Workload, made: &Workload, master: &Master) -> Result<()> {
-        let here = self.api.rehearse(made).await?;
-        let mut theirs = ours.pod.clone();
-        sharing::disable(&mut theirs);
-        let difference = diff::between(&theirs["spec"], &here, master.address);
+        let mut theirs = ours.clone();
+        sharing::disable(&mut theirs.object["spec"]["template"]["spec"], &ours.pod);
+        let (theirs, here) = (self.api.dry_run(&theirs).await?, self.api.dry_run(made).await?);
+        let difference = diff::between(&theirs, &here, master.address);
         for line in &difference {
             tell!("{line}");
         }

@@ -137,16 +137,16 @@ impl Api {
     }
 
     /// Has the API check a DaemonSet, and gives its pod's spec with the defaults. Stores nothing.
-    pub(super) async fn rehearse(&self, daemon_set: &Workload) -> Result<Value> {
+    pub(super) async fn dry_run(&self, daemon_set: &Workload) -> Result<Value> {
         let mut object = daemon_set.object.clone();
         // One of its name may exist.
         object["metadata"] = json!({"generateName": format!("{}-", daemon_set.id.name)});
         let object = DynamicObject::deserialize(object)?;
         let daemon_sets = self.controllers(Kind::DaemonSet, Some(&daemon_set.id.namespace));
-        let dry_run = PostParams { dry_run: true, ..PostParams::default() };
+        let params = PostParams { dry_run: true, ..PostParams::default() };
         let what = format!("the API does not take {}", daemon_set.id);
         let accepted =
-            self.send(&what, async || daemon_sets.create(&dry_run, &object).await).await?;
+            self.send(&what, async || daemon_sets.create(&params, &object).await).await?;
         Ok(accepted.context("the namespace does not exist")?.data["spec"]["template"]["spec"]
             .take())
     }

@@ -6,9 +6,13 @@ use serde_json::{Value, json};
 use super::edit::{remove, retain};
 use super::workloads::Workload;
 use crate::model::pod::{self, containers_mut, items};
-use crate::model::{PERMIT_PORT_SHARING, Shape, component_port, keys};
+use crate::model::{Component, DEFAULT_GRACE, PERMIT_PORT_SHARING, Shape, component_port, keys};
 
 const FLAG: &str = "--permit-port-sharing=true";
+/// In seconds: how long an apiserver serves on once its pod is deleted. A DaemonSet deletes the old
+/// pod of a surge at once if that is not ready for a moment, as when the kubelet restarts.
+const DELAY: u64 = 15;
+const GRACE: &str = "terminationGracePeriodSeconds";
 
 fn surge() -> Value {
     json!({"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}})
@@ -46,6 +50,7 @@ pub(super) fn enable(daemon_set: &Workload) -> Result<Workload> {
         template["metadata"]["annotations"][keys::ADDED_FLAG] = FLAG.into();
     }
     if !has_gate(&template["spec"]) {
+        delay_stop(template);
         let gates = items(&template["spec"]["readinessGates"]).cloned();
         let gate = json!({"conditionType": keys::SERVES_GATE});
         template["spec"]["readinessGates"] = gates.chain([gate]).collect();
@@ -62,14 +67,40 @@ pub(super) fn enable(daemon_set: &Workload) -> Result<Workload> {
     Workload::new(object)
 }
 
-/// Leaves a pod or a template as it was before [`enable`].
-pub(super) fn disable(pod: &mut Value) {
-    retain(&mut pod["spec"], "readinessGates", |gate| !is_gate(gate));
-    if pod::annotation(pod, keys::ADDED_FLAG).is_some() {
-        remove(&mut pod["metadata"]["annotations"], keys::ADDED_FLAG);
-        for container in containers_mut(&mut pod["spec"]) {
+fn delay_stop(template: &mut Value) {
+    let lacks_hook = |it: &&mut Value| is_apiserver(it) && it["lifecycle"]["preStop"].is_null();
+    let Some(container) = containers_mut(&mut template["spec"]).find(lacks_hook) else { return };
+    container["lifecycle"]["preStop"] = json!({"sleep": {"seconds": DELAY}});
+    // The hook's time comes out of the grace period.
+    let grace = template["spec"][GRACE].as_u64().unwrap_or(DEFAULT_GRACE);
+    template["spec"][GRACE] = grace.saturating_add(DELAY).into();
+    template["metadata"]["annotations"][keys::ADDED_DELAY] = DELAY.to_string().into();
+}
+
+fn is_apiserver(container: &Value) -> bool {
+    matches!(component_port(container), Some((Component::Apiserver, _)))
+}
+
+/// Leaves a pod spec as it was before [`enable`]. The `template` says what that added.
+pub(super) fn disable(spec: &mut Value, template: &Value) {
+    retain(spec, "readinessGates", |gate| !is_gate(gate));
+    if pod::annotation(template, keys::ADDED_FLAG).is_some() {
+        for container in containers_mut(spec) {
             retain(container, "command", |word| word != FLAG);
             retain(container, "args", |word| word != FLAG);
         }
+    }
+    let delay = pod::annotation(template, keys::ADDED_DELAY).and_then(|it| it.parse().ok());
+    let sleeps =
+        |it: &&mut Value| is_apiserver(it) && it["lifecycle"]["preStop"]["sleep"].is_object();
+    let Some((delay, container)) = delay.zip(containers_mut(spec).find(sleeps)) else { return };
+    remove(&mut container["lifecycle"], "preStop");
+    if container["lifecycle"] == json!({}) {
+        remove(container, "lifecycle");
+    }
+    match spec[GRACE].as_u64().and_then(|grace| grace.checked_sub(delay)) {
+        Some(DEFAULT_GRACE) => remove(spec, GRACE),
+        Some(grace @ 1..) => spec[GRACE] = grace.into(),
+        _ => {}
     }
 }

@@ -78,8 +78,32 @@ fn a_new_pod_that_hangs_gives_way_to_the_checkpoint_once_the_old_one_is_gone() {
     let good = world.assigned(Apiserver);
     world.inject(Rollout(Apiserver, Hangs));
     world.run_for(5 * MINUTE);
-    world.inject(DeletePod(Apiserver));
+    world
+        .node
+        .cluster
+        .pods
+        .iter_mut()
+        .find(|it| it.template.app == Apiserver)
+        .unwrap()
+        .terminating = true;
+    world.node.cluster.version += 1;
     world.until_checkpoint_serves(Apiserver, &good);
+    world.run_for(MINUTE);
+    assert_eq!(world.witness.api_away_for, 0);
+}
+
+#[test]
+fn a_deleted_pod_is_relieved_by_its_successor_or_else_by_its_checkpoint() {
+    for (held_back, activations) in [(0, 0), (MINUTE, 1)] {
+        let mut world = surging();
+        world.inject(Fault::HoldBackReplacement(Apiserver, held_back));
+        world.inject(DeletePod(Apiserver));
+        world.until_rest();
+        assert_eq!(
+            (world.witness.api_away_for, world.count(Apiserver, Activated)),
+            (0, activations)
+        );
+    }
 }
 
 #[test]
@@ -220,4 +244,13 @@ fn a_rehearsal_that_is_cut_short_leaves_nothing_behind() {
         assert_ne!(world.of(Apiserver).rehearsal.as_ref().unwrap().phase, RehearsalPhase::Running);
         assert_eq!(world.unsafe_reasons(), [""; 0], "{fault:?}");
     }
+}
+
+#[test]
+fn the_new_pod_is_the_one_on_trial_though_the_clock_was_set_back() {
+    let mut world = surging();
+    world.inject(Fault::ClockJump(-3600));
+    world.inject(Rollout(Apiserver, Rejects));
+    world.run_for(MINUTE);
+    assert_eq!(world.verdicts(Apiserver), ["proven", "failed"]);
 }

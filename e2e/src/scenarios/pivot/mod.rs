@@ -86,6 +86,7 @@ fn there_and_back(cluster: &Cluster) -> Result<()> {
         let same = ["name", "namespace", "labels", "annotations"].map(|f| old[f] == new[f]);
         ensure!(same == [true; 4], "{old} became {new}");
         ensure!(!node.read(&manifest(name))?.contains("port-sharing"), "{name} shares its port");
+        ensure!(!node.read(&manifest(name))?.contains("preStop"), "{name} has the hook");
     }
     Ok(())
 }

@@ -167,8 +167,8 @@ fn sharing_adds_only_what_is_missing_and_takes_away_only_that() {
         assert_eq!(sharing::enable(&shared).unwrap().object, shared.object);
         assert!(sharing::surges(&shared.object) && !sharing::surges(&edited.object));
         assert_eq!(shared.object["spec"]["minReadySeconds"], 5);
-        sharing::disable(&mut shared.pod);
-        assert_eq!(shared.pod, edited.pod);
+        sharing::disable(&mut shared.pod["spec"], &shared.object["spec"]["template"]);
+        assert_eq!(shared.pod["spec"], edited.pod["spec"]);
     }
 }
 
