@@ -13,6 +13,8 @@ pub(crate) const PULL_SECRETS_OPTIONAL: &str = "pod-checkpointer/pull-secrets-op
 /// On a pivoted pod: the flag and the seconds of `preStop` that `pivot` added, and `unpivot` removes.
 pub(crate) const ADDED_FLAG: &str = "pod-checkpointer/added-flag";
 pub(crate) const ADDED_DELAY: &str = "pod-checkpointer/added-delay";
+/// Likewise: its readiness probe's `failureThreshold` before, as JSON.
+pub(crate) const EARLIER_THRESHOLD: &str = "pod-checkpointer/earlier-failure-threshold";
 /// A parent's readiness gate, which opens once its own process has been seen to serve.
 pub(crate) const SERVES_GATE: &str = "pod-checkpointer/serves";
 

@@ -16,8 +16,8 @@ use crate::model::{DecisionKind, Socket};
 
 /// On a busy node its call may come a little after its first answer.
 const LAST_CALL: Duration = Duration::from_millis(500);
-/// Where the kubelet's probes come from that address too. With kubeadm's, each gives up after 10 s,
-/// and three in a row would get the old pod deleted.
+/// Where the kubelet's probes come from that address too. Each gives up after 10 s, and
+/// too many in a row would get the old pod deleted.
 const LONGEST_TURN: Duration = Duration::from_secs(15);
 /// It may have made its call just before it lost the address.
 const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(5);

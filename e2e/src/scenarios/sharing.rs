@@ -256,8 +256,14 @@ fn kubelet_on_loopback(cluster: &Cluster) -> Result<()> {
 
     node.sh("ip address delete ::1/128 dev lo")?;
     let places = [Place::OffTheNode, Place::InAPod];
-    // The pod that runs has lost its connection to itself, so this first one may be noticed.
-    surges::good_flag(cluster, APISERVER, "--v=2")?;
+    // It must start without that address.
+    let old = node.only(APISERVER, Role::Parent)?;
+    node.kill(&old)?;
+    wait::until("it starts again", || {
+        ensure!(node.running(APISERVER, Role::Parent)?.id != old.id, "the old one runs");
+        Ok(())
+    })?;
+    cluster.wait_until_at_rest()?;
     unnoticed_in(cluster, &places, || surges::good_flag(cluster, APISERVER, "--v=3"))?;
     for bad in [Bad::NeverServes, Bad::RejectsClients] {
         unnoticed_in(cluster, &places, || there_and_back(cluster, bad))?;

@@ -12,6 +12,9 @@ const FLAG: &str = "--permit-port-sharing=true";
 /// In seconds: how long an apiserver serves on once its pod is deleted. A DaemonSet deletes the old
 /// pod of a surge at once if that is not ready for a moment, as when the kubelet restarts.
 const DELAY: u64 = 15;
+/// With a `--bind-address`, a few of the old pod's probes reach the new one while that starts.
+const FAILURES: u64 = 10;
+const THRESHOLD: &str = "failureThreshold";
 const GRACE: &str = "terminationGracePeriodSeconds";
 
 fn surge() -> Value {
@@ -51,6 +54,7 @@ pub(super) fn enable(daemon_set: &Workload) -> Result<Workload> {
     }
     if !has_gate(&template["spec"]) {
         delay_stop(template);
+        allow_failures(template);
         let gates = items(&template["spec"]["readinessGates"]).cloned();
         let gate = json!({"conditionType": keys::SERVES_GATE});
         template["spec"]["readinessGates"] = gates.chain([gate]).collect();
@@ -77,6 +81,18 @@ fn delay_stop(template: &mut Value) {
     template["metadata"]["annotations"][keys::ADDED_DELAY] = DELAY.to_string().into();
 }
 
+fn allow_failures(template: &mut Value) {
+    let probe = readiness_probe(&mut template["spec"]);
+    let Some(probe) = probe.filter(|it| it[THRESHOLD].as_u64() < Some(FAILURES)) else { return };
+    let earlier = std::mem::replace(&mut probe[THRESHOLD], FAILURES.into());
+    template["metadata"]["annotations"][keys::EARLIER_THRESHOLD] = earlier.to_string().into();
+}
+
+fn readiness_probe(spec: &mut Value) -> Option<&mut Value> {
+    let apiserver = containers_mut(spec).find(|container| is_apiserver(container))?;
+    apiserver.get_mut("readinessProbe").filter(|probe| probe.is_object())
+}
+
 fn is_apiserver(container: &Value) -> bool {
     matches!(component_port(container), Some((Component::Apiserver, _)))
 }
@@ -88,6 +104,14 @@ pub(super) fn disable(spec: &mut Value, template: &Value) {
         for container in containers_mut(spec) {
             retain(container, "command", |word| word != FLAG);
             retain(container, "args", |word| word != FLAG);
+        }
+    }
+    if let Some(earlier) = pod::annotation(template, keys::EARLIER_THRESHOLD)
+        && let Some(probe) = readiness_probe(spec).filter(|probe| probe[THRESHOLD] == FAILURES)
+    {
+        match earlier.parse::<u64>() {
+            Ok(earlier) => probe[THRESHOLD] = earlier.into(),
+            Err(_) => remove(probe, THRESHOLD),
         }
     }
     let delay = pod::annotation(template, keys::ADDED_DELAY).and_then(|it| it.parse().ok());
