@@ -193,8 +193,13 @@ fn check_stop(world: &World, leader: &Leader, id: &WorkloadId, container: &str) 
     let is_blamed =
         revision.and_then(|it| record.revision(it)).is_some_and(RevisionRecord::replaces_no_pod);
     let (state, is_idle_newcomer) = (&record.state, is_blamed && record.parents.len() > 1);
+    // A leader cannot tell which came first, if one accepted just as it lost the address.
+    let may_lack_loopback = sandbox
+        .process
+        .as_ref()
+        .is_some_and(|it| it.has_lost_address && it.accepts && !it.is_ready);
     let is_allowed = match (&sandbox.pod.origin, state) {
-        _ if sandbox.process.as_ref().is_some_and(|it| it.lacks_loopback && it.accepts) => true,
+        _ if may_lack_loopback => true,
         (Origin::Api { .. }, _) if is_idle_newcomer => true,
         (Origin::Checkpoint { revision, .. }, _) => state.active() != Some(revision),
         (_, State::FellBack { parent, .. }) => *parent == sandbox.pod.uid,

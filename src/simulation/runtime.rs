@@ -37,7 +37,10 @@ pub(super) struct Process {
     /// It answers requests, if only to say that it is not ready.
     pub(super) accepts: bool,
     /// When an apiserver first accepted, its call to itself went to another. It will never be ready.
-    pub(super) lacks_loopback: bool,
+    lacks_loopback: bool,
+    /// The address for that call was another's, then or within a second.
+    pub(super) has_lost_address: bool,
+    accepting_since: Option<Time>,
     /// Decided at its start: one that runs reloads its key.
     has_retired_key: bool,
     /// When it will end, and with what code, once it has been told to.
@@ -113,9 +116,11 @@ impl Runtime {
             let is_taken =
                 contends && self.running(template.app).any(|(s, p)| p.has_port && !shares(s));
             let (port, sandbox) = (&self.ports[template.app as usize], &mut self.sandboxes[index]);
-            if let Some(process) = sandbox.process.as_mut().filter(|it| !it.accepts) {
+            if let Some(process) =
+                sandbox.process.as_mut().filter(|_| template.app == App::Apiserver)
+            {
                 let reaches_itself = port.reached(port.loopback()).any(|it| *it == sandbox.pod.uid);
-                process.lacks_loopback = template.app == App::Apiserver && !reaches_itself;
+                process.follow_loopback(reaches_itself, clock);
             }
             if sandbox.run(is_taken, around, clock) {
                 self.version += 1;
@@ -216,6 +221,14 @@ impl Sandbox {
 }
 
 impl Process {
+    fn follow_loopback(&mut self, reaches_itself: bool, clock: &Clock) {
+        if !self.accepts {
+            (self.lacks_loopback, self.has_lost_address) = (!reaches_itself, !reaches_itself);
+        } else if clock.now <= *self.accepting_since.get_or_insert(clock.now) + SECOND {
+            self.has_lost_address |= !reaches_itself;
+        }
+    }
+
     /// Returns its exit code if it ends.
     fn run(
         &mut self,
