@@ -317,9 +317,18 @@ impl Record {
         self.revisions.iter().rfind(|entry| entry.is_good()).map(|entry| &entry.id)
     }
 
+    pub(crate) fn has_failed(&self, id: &RevisionId) -> bool {
+        self.revision(id).is_some_and(|entry| entry.failure.is_some())
+    }
+
+    /// The newest revision that has not failed.
+    pub(crate) fn first_choice(&self) -> Option<&RevisionRecord> {
+        self.revisions.iter().rfind(|entry| entry.failure.is_none())
+    }
+
     /// What a boot may run: its first choice, its way back, and what is active already.
     pub(crate) fn revisions_at_boot(&self) -> BTreeSet<&RevisionId> {
-        let first = self.revisions.iter().rfind(|entry| entry.failure.is_none()).map(|e| &e.id);
+        let first = self.first_choice().map(|entry| &entry.id);
         [first, self.last_known_good(), self.state.active()].into_iter().flatten().collect()
     }
 

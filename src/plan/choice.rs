@@ -81,7 +81,7 @@ impl Recovery {
         workload: &'w Workload<'_>,
         failed: Option<&RevisionId>,
     ) -> Option<&'w RevisionId> {
-        let has_failed = |id| workload.record.revision(id).is_some_and(|e| e.failure.is_some());
+        let has_failed = |id| workload.record.has_failed(id);
         let mut ranked = self.ranked(workload).into_iter();
         ranked.find(|id| Some(*id) != failed && workload.can_run(id) && !has_failed(id))
     }

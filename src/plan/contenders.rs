@@ -31,8 +31,7 @@ impl<'a> Contender<'a> {
         let new = |copy: &'a PodHealth<'a>, revision: Option<&RevisionId>, stays, created| {
             let share = copy.share.as_ref()?;
             let index = share.listener.as_ref()?.index;
-            let entry = revision.and_then(|id| record.revision(id));
-            let is_unblamed = entry.is_none_or(|it| it.failure.is_none());
+            let is_unblamed = !revision.is_some_and(|id| record.has_failed(id));
             let claim = Claim { stays, is_parent: Option::is_some(&created), is_unblamed, created };
             Some(Self {
                 index,

@@ -92,8 +92,7 @@ impl Race {
             return Some(ParentNews::LostAtBoot(container.name.clone()));
         }
         // An apiserver that has failed before is not worth another outage to make sure.
-        let entry = parent.revision().and_then(|revision| record.revision(revision));
-        let has_failed = entry.is_some_and(|entry| entry.failure.is_some());
+        let has_failed = parent.revision().is_some_and(|id| record.has_failed(id));
         let gives_up =
             self.losses >= MOST_LOSSES || (is_apiserver && has_failed && container.attempt > 0);
         (gives_up && blame::can_be_judged(workload))

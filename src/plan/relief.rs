@@ -19,8 +19,7 @@ pub(super) fn patience(workload: &Workload<'_>, recovery: &Recovery) -> Option<D
     let leaving = copies.parents.iter().find(is_leaving)?;
     recovery.next(workload).filter(|revision| workload.can_run_beside(revision, leaving))?;
     let Some(successor) = copies.newest_parent() else { return Some(SUCCESSOR_START) };
-    let entry = successor.revision().and_then(|revision| record.revision(revision));
-    if successor.is_stuck() || entry.is_some_and(|entry| entry.failure.is_some()) {
+    if successor.is_stuck() || successor.revision().is_some_and(|id| record.has_failed(id)) {
         return Some(Duration::ZERO);
     }
     let answers = successor.copy.share.as_ref().is_some_and(|share| share.answers);

@@ -1,5 +1,5 @@
-//! The kubelet runs only so many pods, and admits only so many requests for the CPU. After a boot it hears of all parents at once, and rejects for
-//! good those that do not fit beside the checkpoints.
+//! The kubelet runs only so many pods, and admits only so many requests for the CPU. After a boot it
+//! hears of all parents at once, and rejects for good those that do not fit beside the checkpoints.
 
 use std::cmp::Reverse;
 

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use super::Sample;
-use crate::cluster::{APISERVER, Cluster, MANIFESTS, Place, Role, Tally, set_flag};
+use crate::cluster::{APISERVER, Cluster, Place, Role, Tally, manifest, set_flag};
 use crate::scenarios::surges::{self, Bad};
 use crate::wait;
 
@@ -29,9 +29,9 @@ pub(super) fn bad_rollouts(cluster: &Cluster) -> Result<Vec<Sample>> {
             if cluster.is_self_hosted() {
                 return bad.roll_out(cluster).and_then(|()| surges::undo(cluster));
             }
-            let original = cluster.node().read(&manifest())?;
+            let original = cluster.node().read(&manifest(APISERVER))?;
             edit_static_pod(cluster, |container| bad.spoil(container))?;
-            cluster.node().write(&manifest(), original)?;
+            cluster.node().write(&manifest(APISERVER), original)?;
             wait_until_static_pod_serves(cluster)
         })
     });
@@ -71,16 +71,12 @@ fn count(what: &str, case: &str, count: usize) -> Sample {
     Sample::new(format!("{what} in {case}"), u32::try_from(count).map_or(f64::INFINITY, f64::from))
 }
 
-fn manifest() -> String {
-    format!("{MANIFESTS}/{APISERVER}.yaml")
-}
-
 /// Returns once the old pod has gone.
 fn edit_static_pod(cluster: &Cluster, change: impl Fn(&mut Value)) -> Result<()> {
     let (node, old) = (cluster.node(), cluster.node().only(APISERVER, Role::Static)?);
-    let mut pod: Value = serde_saphyr::from_str(&node.read(&manifest())?)?;
+    let mut pod: Value = serde_saphyr::from_str(&node.read(&manifest(APISERVER))?)?;
     change(&mut pod["spec"]["containers"][0]);
-    node.write(&manifest(), pod.to_string())?;
+    node.write(&manifest(APISERVER), pod.to_string())?;
     wait::until("the old static pod has gone", || {
         ensure!(node.copies(APISERVER).iter().all(|copy| copy.id != old.id), "it runs");
         Ok(())

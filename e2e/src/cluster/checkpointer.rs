@@ -80,7 +80,7 @@ impl Cluster {
 
     /// Three apiservers that start at once on two cores can take 20 s.
     pub(crate) fn handover_timeout(&self) -> Duration {
-        let is_short = self.spec.pace == Pace::Brisk && self.spec.masters == 1;
+        let is_short = self.is_brisk() && self.spec.masters == 1;
         Duration::from_secs(if is_short { 20 } else { 60 })
     }
 
@@ -90,7 +90,7 @@ impl Cluster {
     }
 
     pub(crate) fn at_pace(&self, mut daemon_set: Value) -> Value {
-        if self.spec.pace == Pace::Brisk {
+        if self.is_brisk() {
             let container = &mut daemon_set["spec"]["template"]["spec"]["containers"][0];
             for flag in BRISK_FLAGS {
                 api::set_flag(container, flag);

@@ -74,7 +74,7 @@ impl Cluster {
         node.write(&format!("{OWN}/cni/10-e2e.conflist"), pod_network(node).to_string())?;
         let documents = self.kubeadm_config(node).into_iter().map(|it| format!("---\n{it}\n"));
         node.write(KUBEADM_CONFIG, documents.collect::<String>())?;
-        if self.spec.pace == Pace::Brisk {
+        if self.is_brisk() {
             // An apiserver drains for all of its grace period.
             let patch = json!({"spec": {"terminationGracePeriodSeconds": 3}});
             node.write(&format!("{OWN}/patches/{APISERVER}.json"), patch.to_string())?;

@@ -218,3 +218,8 @@ impl Cluster {
         self.etcd.stop()
     }
 }
+
+/// The path of a component's static pod.
+pub(crate) fn manifest(component: &str) -> String {
+    format!("{MANIFESTS}/{component}.yaml")
+}

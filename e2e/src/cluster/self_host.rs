@@ -7,7 +7,7 @@
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::{APISERVER, CHECKPOINTER, Cluster, MANIFESTS, Node, OPT_IN, ROLE_LABEL, api};
+use super::{APISERVER, CHECKPOINTER, Cluster, Node, OPT_IN, ROLE_LABEL, api, manifest};
 use crate::install::CONTROL_PLANE;
 use crate::shell::Run;
 use crate::wait;
@@ -104,10 +104,6 @@ impl Cluster {
         }
         Ok(())
     }
-}
-
-fn manifest(component: &str) -> String {
-    format!("{MANIFESTS}/{component}.yaml")
 }
 
 fn static_pod(node: &Node, component: &str) -> Result<Value> {

@@ -144,7 +144,7 @@ impl Run {
         }
         for component in ORDER.into_iter().filter(|_| moves.is_empty()) {
             let is_behind = |it: &Workload| {
-                let is_done = sharing::has_gate(&it.pod["spec"]) && sharing::surges(&it.object);
+                let is_done = pod::has_gate(&it.pod["spec"]) && sharing::surges(&it.object);
                 it.is_made_by_pivot() && it.parent(pods).is_some() && !is_done
             };
             if let Some(from) = Workload::find(all, component, pods)?.filter(is_behind)

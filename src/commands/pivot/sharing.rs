@@ -26,14 +26,6 @@ pub(super) fn surges(daemon_set: &Value) -> bool {
     !(most.is_null() || *most == 0 || most == "0%")
 }
 
-pub(super) fn has_gate(spec: &Value) -> bool {
-    items(&spec["readinessGates"]).any(is_gate)
-}
-
-fn is_gate(gate: &Value) -> bool {
-    gate["conditionType"] == keys::SERVES_GATE
-}
-
 /// Adds only what is missing. An error says why two of its pods could not run on one node.
 pub(super) fn enable(daemon_set: &Workload) -> Result<Workload> {
     let mut object = daemon_set.object.clone();
@@ -52,7 +44,7 @@ pub(super) fn enable(daemon_set: &Workload) -> Result<Workload> {
         container[field] = items(&container[field]).cloned().chain([FLAG.into()]).collect();
         template["metadata"]["annotations"][keys::ADDED_FLAG] = FLAG.into();
     }
-    if !has_gate(&template["spec"]) {
+    if !pod::has_gate(&template["spec"]) {
         delay_stop(template);
         allow_failures(template);
         let gates = items(&template["spec"]["readinessGates"]).cloned();
@@ -99,7 +91,7 @@ fn is_apiserver(container: &Value) -> bool {
 
 /// Leaves a pod spec as it was before [`enable`]. The `template` says what that added.
 pub(super) fn disable(spec: &mut Value, template: &Value) {
-    retain(spec, "readinessGates", |gate| !is_gate(gate));
+    retain(spec, "readinessGates", |gate| !pod::is_gate(gate));
     if pod::annotation(template, keys::ADDED_FLAG).is_some() {
         for container in containers_mut(spec) {
             retain(container, "command", |word| word != FLAG);

@@ -57,14 +57,9 @@ impl Pod {
 }
 
 fn gate(pod: &Value) -> Option<Gate> {
-    let mut gates = pod::items(&pod["spec"]["readinessGates"]);
     let is_open = pod::items(&pod["status"]["conditions"])
         .any(|condition| condition["type"] == keys::SERVES_GATE && condition["status"] == "True");
-    gates.any(|gate| gate["conditionType"] == keys::SERVES_GATE).then_some(if is_open {
-        Gate::Open
-    } else {
-        Gate::Closed
-    })
+    pod::has_gate(&pod["spec"]).then_some(if is_open { Gate::Open } else { Gate::Closed })
 }
 
 fn hold_up(status: &Value) -> Option<HoldUp> {

@@ -103,7 +103,7 @@ impl Subject<'_> {
     }
 
     fn has_not_failed_rehearsal(&self) -> Clause {
-        let first = self.record.revisions.iter().rfind(|entry| entry.failure.is_none());
+        let first = self.record.first_choice();
         let failure = first.and_then(|it| Some((&it.id, it.rehearsed.as_ref()?.failure.as_ref()?)));
         let Some((revision, why)) = failure else { return Ok(()) };
         Err(Reason::RehearsalFailed.because(format!(

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::cluster::{CHECKPOINTER, Cluster, MANIFESTS, Node, Role, STORE};
+use crate::cluster::{CHECKPOINTER, Cluster, Node, Role, STORE};
 use crate::install::CONTROL_PLANE;
 use crate::shell::{self, Run};
 use crate::wait;
@@ -14,10 +14,6 @@ use crate::wait;
 pub(super) const PIVOT: &str = "/etc/kubernetes/pivot";
 pub(super) const BACKUPS: &str = "/etc/kubernetes/pivot/backup";
 const PID: &str = "/run/pivot.pid";
-
-pub(super) fn manifest(component: &str) -> String {
-    format!("{MANIFESTS}/{component}.yaml")
-}
 
 /// A command under way, whose steps are shown as they come.
 pub(crate) struct Running<'a> {

@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::commands::{is_static, manifest, refused, run, self_hosted, wait_until_static};
-use crate::cluster::{APISERVER, Cluster, OPT_IN, ROLE_LABEL, Role, SCHEDULER};
+use super::commands::{is_static, refused, run, self_hosted, wait_until_static};
+use crate::cluster::{APISERVER, Cluster, OPT_IN, ROLE_LABEL, Role, SCHEDULER, manifest};
 use crate::install::CONTROL_PLANE;
 use crate::scenarios::changes::BAD_FLAG;
 use crate::wait;

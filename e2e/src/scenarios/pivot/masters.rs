@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 
-use super::commands::{is_static, manifest, refused, run, self_hosted, wait_until_no_trace};
-use crate::cluster::{APISERVER, Cluster, Role, SCHEDULER};
+use super::commands::{is_static, refused, run, self_hosted, wait_until_no_trace};
+use crate::cluster::{APISERVER, Cluster, Role, SCHEDULER, manifest};
 use crate::scenarios::changes::BAD_FLAG;
 use crate::wait;
 

@@ -9,13 +9,11 @@ mod masters;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use self::commands::{
-    BACKUPS, PIVOT, has_no_pivoted_daemon_set, manifest, self_hosted, wait_until_static,
-};
+use self::commands::{BACKUPS, PIVOT, has_no_pivoted_daemon_set, self_hosted, wait_until_static};
 pub(crate) use self::commands::{Running, measure, refused, run};
 pub(super) use self::installer::to_deployments;
 use super::{Scenario, changes};
-use crate::cluster::{APISERVER, CHECKPOINTER, Cluster, Role, SCHEDULER, STORE, Start};
+use crate::cluster::{APISERVER, CHECKPOINTER, Cluster, Role, SCHEDULER, STORE, Start, manifest};
 use crate::install::CONTROL_PLANE;
 use crate::{image, shell, wait};
 
