@@ -16,6 +16,7 @@ macro_rules! tell {
 
 mod adoption;
 mod completions;
+mod crash_log;
 mod daemon;
 mod export;
 mod forget;

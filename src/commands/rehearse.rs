@@ -5,10 +5,10 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::jiff::Timestamp;
 
-use super::memory;
 use super::order::OrderArgs;
 use super::rescue::{self, NodeView};
-use crate::model::{Record, RehearsalPhase, RevisionId, WorkloadId};
+use super::{crash_log, memory};
+use crate::model::{Container, Origin, Record, RehearsalPhase, RevisionId, RuntimePod, WorkloadId};
 use crate::observe::{cri, task};
 use crate::store::Store;
 
@@ -57,8 +57,9 @@ async fn rehearse(
     record: &Record,
 ) -> Result<RevisionId> {
     check_daemon_would_follow(store, id, record)?;
+    let (node, client) = (args.local_node(), cri::Client::new(args.node.runtime()));
     if record.role.is_apiserver() {
-        memory::check_room_for_apiserver(&cri::Client::new(args.node.runtime())).await?;
+        memory::check_room_for_apiserver(&client).await?;
     }
     let order = Timestamp::now();
     store.amend_orders(|orders| _ = orders.rehearsals.insert(id.clone(), order))?;
@@ -67,15 +68,12 @@ async fn rehearse(
         (rehearsal.order == order).then_some(rehearsal.phase)
     };
     let awaited = |view: &NodeView| match phase(view) {
+        None if checkpoint(view, id).is_some() => Some("an earlier checkpoint has not stopped"),
         None => Some("the daemon has not begun: is it as new as this command?"),
         Some(RehearsalPhase::Running) => Some("it does not serve yet"),
-        Some(RehearsalPhase::Abandoned(_)) => None,
-        Some(RehearsalPhase::Ended(_)) => {
-            let mut live = rescue::live_checkpoints(view.running.as_deref().unwrap_or_default());
-            live.any(|(of, _)| of == id).then_some("its checkpoint has not stopped")
-        }
+        Some(RehearsalPhase::Abandoned(_) | RehearsalPhase::Ended(_)) => None,
     };
-    let view = args.local_node().watch(awaited).await;
+    let view = node.watch(awaited).await;
     // The daemon ends a rehearsal whose order has gone.
     store.amend_orders(|orders| orders.rehearsals.retain(|_, given| *given != order))?;
     let view = view?;
@@ -85,13 +83,32 @@ async fn rehearse(
         Some(RehearsalPhase::Abandoned(why)) => bail!("not rehearsed: {why}"),
         Some(RehearsalPhase::Running) | None => bail!("not rehearsed"),
     };
+    // The log goes with the pod.
+    let log = end_of_log(checkpoint(&view, id), &client).await.unwrap_or_default();
+    node.watch(|view| checkpoint(view, id).and(Some("its checkpoint has not stopped"))).await?;
     let entry = view.store.records().get(id).and_then(|record| record.revision(&revision));
     let result =
         entry.and_then(|entry| entry.rehearsed.as_ref()).context("its revision is gone")?;
     match &result.failure {
-        Some(why) => bail!("revision {revision} failed: {why}"),
+        Some(why) => bail!("revision {revision} failed: {why}{log}"),
         None => Ok(revision),
     }
+}
+
+fn checkpoint<'a>(view: &'a NodeView, id: &WorkloadId) -> Option<&'a RuntimePod> {
+    view.running
+        .iter()
+        .flatten()
+        .filter(|pod| pod.may_run())
+        .find(|pod| matches!(&pod.origin, Origin::Checkpoint { workload, .. } if workload == id))
+}
+
+/// Of the container that crashed, or else of the last.
+async fn end_of_log(pod: Option<&RuntimePod>, client: &cri::Client) -> Option<String> {
+    let has_crashed = |it: &&Container| it.exit().is_some_and(|exit| exit.code != 0);
+    let container = pod?.containers.iter().max_by_key(|it| (has_crashed(it), it.created))?;
+    let (_, line) = crash_log::read(&container.id, client).await?;
+    Some(format!(". Its log ends: {}", line?))
 }
 
 fn check_daemon_would_follow(store: &Store, id: &WorkloadId, record: &Record) -> Result<()> {

@@ -327,6 +327,11 @@ impl RuntimePod {
         self.running().next().is_some()
     }
 
+    /// Until the kubelet has stopped the sandbox it may start a container again, manifest or none.
+    pub(crate) fn may_run(&self) -> bool {
+        self.ready || self.is_alive()
+    }
+
     pub(crate) fn runs_checkpoint(&self, id: &WorkloadId, of: &RevisionId) -> bool {
         self.is_alive()
             && matches!(&self.origin, Origin::Checkpoint { workload, revision } if workload == id && revision == of)

@@ -359,14 +359,20 @@ impl RevisionRecord {
     }
 }
 
+impl Crash {
+    pub(crate) fn summary(&self) -> String {
+        let Self { container, exit_code, .. } = self;
+        if self.out_of_memory {
+            format!("container {container} ran out of memory")
+        } else {
+            format!("container {container} exited with code {exit_code}")
+        }
+    }
+}
+
 impl fmt::Display for Crash {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { container, exit_code, logs_command, .. } = self;
-        if self.out_of_memory {
-            write!(f, "container {container} ran out of memory (see `{logs_command}`)")
-        } else {
-            write!(f, "container {container} exited with code {exit_code} (see `{logs_command}`)")
-        }
+        write!(f, "{} (see `{}`)", self.summary(), self.logs_command)
     }
 }
 

@@ -90,7 +90,7 @@ impl Active {
         let time = time.saturating_mul(2_u32.saturating_pow(recovery.rounds));
         let timed_out = blame::time_out(workload, &mut self.pod.unready, Some(time));
         if health != Health::Running && !workload.can_run(revision) {
-            let why = "its files are damaged or its image is gone".to_owned();
+            let why = blame::CANNOT_RUN.to_owned();
             return Some(CheckpointNews::Failed { why, is_way_back: false, gives_way: true });
         }
         if !workload.is_in_place(revision) {

@@ -7,6 +7,7 @@ use super::health::PodHealth;
 use super::workload::Workload;
 use crate::model::{DecisionKind, Failure, RevisionId, RevisionRecord, Shape};
 
+pub(super) const CANNOT_RUN: &str = "its files are damaged or its image is gone";
 const REJECTION: &str =
     "it rejects the checkpointer's credential, or its own certificate is not trusted";
 

@@ -10,7 +10,9 @@ use super::deadline::{Deadline, Timer};
 use super::health::Health;
 use super::steering;
 use super::workload::Workload;
-use crate::model::{DecisionKind, Rehearsal, RehearsalPhase, Rehearsed, RevisionId, State};
+use crate::model::{
+    DecisionKind, Rehearsal, RehearsalPhase, Rehearsed, RevisionId, RuntimePod, State,
+};
 
 /// Long enough to show a crash right after its start.
 const SERVES_FOR: Duration = Duration::from_secs(2);
@@ -39,6 +41,9 @@ impl RehearsalWatch {
             return self.follow(workload, active, order == Some(known.order));
         }
         let order = order.filter(|order| known.is_none_or(|known| known.order != *order))?;
+        if is_checkpoint_stopping(workload) {
+            return None;
+        }
         *self = Self::default();
         let (phase, news) = match choose(workload) {
             Ok(revision) => (RehearsalPhase::Running, Some(RehearsalNews::Begins(revision))),
@@ -93,12 +98,18 @@ impl RehearsalWatch {
             return Some(Ok(()));
         }
         let Some(stored) = workload.stored(revision).filter(|_| workload.can_run(revision)) else {
-            return Some(Err("its files are damaged or its image is gone".to_owned()));
+            return Some(Err(blame::CANNOT_RUN.to_owned()));
         };
         let time = blame::time_to_serve(workload, &stored.shape, Some(revision));
         let timed_out =
             blame::time_out(workload, &mut self.unready, Some(time).filter(|_| !serves));
-        copy.and_then(|copy| blame::fault(workload, copy)).or(timed_out).map(Err)
+        let fault = copy.and_then(|copy| {
+            let fault = blame::fault(workload, copy)?;
+            // The pod is about to go, so `kubectl logs` would not find it.
+            let crash = copy.pod.zip(copy.crashed).map(|(pod, (it, exit))| pod.crash(it, exit));
+            Some(crash.map_or(fault, |crash| crash.summary()))
+        });
+        fault.or(timed_out).map(Err)
     }
 }
 
@@ -106,6 +117,13 @@ fn set_phase(workload: &mut Workload<'_>, phase: RehearsalPhase) {
     if let Some(rehearsal) = &mut workload.record.rehearsal {
         rehearsal.phase = phase;
     }
+}
+
+/// As after a handover, or an earlier rehearsal. Its crashes would count against this one.
+fn is_checkpoint_stopping(workload: &Workload<'_>) -> bool {
+    let mut pods = workload.copies.checkpoints.iter().filter_map(|(_, copy)| copy.pod);
+    matches!(workload.record.state, State::Standby | State::HandingOver)
+        && pods.any(RuntimePod::may_run)
 }
 
 fn has_parent(workload: &Workload<'_>) -> bool {

@@ -85,7 +85,8 @@ fn rehearsal(cluster: &Cluster) -> Result<()> {
     unnoticed(cluster, || {
         // The parent read this at its start, so only the next start would miss it.
         node.sh(&format!("mv {KEY} {KEY}.away"))?;
-        pivot::refused(node, "rehearse kube-apiserver", "exited with code 1")?;
+        pivot::refused(node, "rehearse kube-apiserver", "exited with code 1. Its log ends: ")?;
+        ensure!(node.copies(APISERVER).len() == 1, "its checkpoint still runs");
         node.wait_until_unsafe("RehearsalFailed")?;
         node.sh(&format!("mv {KEY}.away {KEY}"))?;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::crash_log;
+use crate::commands::crash_log;
 use crate::commands::node::NodeArgs;
 use crate::daemon::{Inquiries, LockFiles};
 use crate::model::Reason;

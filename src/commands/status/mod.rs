@@ -1,7 +1,6 @@
 //! `status`: what runs now, and whether it is safe to reboot. It writes nothing.
 
 mod cluster;
-mod crash_log;
 mod local;
 mod remote;
 mod table;

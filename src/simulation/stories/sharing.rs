@@ -206,6 +206,22 @@ fn a_rehearsal_goes_unnoticed_and_happens_once() {
 }
 
 #[test]
+fn a_rehearsal_waits_for_an_earlier_checkpoint_to_stop() {
+    let is_withdrawn = |world: &World| {
+        let mut running = world.node.runtime.running(Apiserver);
+        running.any(|it| it.0.is_checkpoint()) && world.of(Apiserver).state.active().is_none()
+    };
+    for begin in
+        [|it: &mut World| it.order_rehearsal(Apiserver), |it: &mut World| it.inject(PowerCut)]
+    {
+        let mut world = surging();
+        begin(&mut world);
+        world.run_until(2 * MINUTE, "a checkpoint that is stopping", is_withdrawn);
+        assert_eq!(world.rehearse(Apiserver), RehearsalPhase::Ended(world.assigned(Apiserver)));
+    }
+}
+
+#[test]
 fn a_rehearsal_finds_a_ruined_key_before_a_boot_does() {
     let mut world = surging();
     world.inject(Fault::RuinKey(Apiserver));

@@ -16,12 +16,21 @@ pub(super) async fn add(status: &mut CrashStatus, running: &[RuntimePod], client
     let pod = running.iter().find(|pod| pod.name == crash.pod);
     let latest = pod.and_then(|pod| pod.container(&crash.container)).map(|container| &container.id);
     for container in [&crash.container_id].into_iter().chain(latest) {
-        if let Some(path) = client.log_path(container).await.ok().filter(|path| !path.is_empty()) {
-            status.last_line = tail(&path).as_deref().and_then(last_line);
-            status.log_path = Some(path);
+        if let Some((path, line)) = read(container, client).await {
+            (status.log_path, status.last_line) = (Some(path), line);
             return;
         }
     }
+}
+
+/// The path of a container's log, and its last line.
+pub(super) async fn read(
+    container: &str,
+    client: &cri::Client,
+) -> Option<(String, Option<String>)> {
+    let path = client.log_path(container).await.ok().filter(|path| !path.is_empty())?;
+    let line = tail(&path).as_deref().and_then(last_line);
+    Some((path, line))
 }
 
 fn tail(path: &str) -> Option<String> {
