@@ -69,7 +69,7 @@ impl Probe {
     pub(super) fn of(
         container: &Value,
         component: Option<(Component, Endpoint)>,
-        shares_port: bool,
+        can_be_steered: bool,
     ) -> Option<Self> {
         // An apiserver runs on long after it has closed its port, so "it runs" is never enough.
         let apiserver = component.clone().filter(|(it, _)| *it == Component::Apiserver);
@@ -77,10 +77,9 @@ impl Probe {
             .or_else(|| apiserver.map(Self::for_component))
             .or_else(|| Self::declared(container, "livenessProbe"));
         // Only a request to the shared port can be steered to this very process.
-        let Some((component, endpoint)) = component.filter(|_| shares_port) else { return best };
-        let is_steered =
-            |it: &Self| matches!(&it.action, ProbeAction::Http(to, _) if to.port == endpoint.port);
-        best.filter(is_steered).or_else(|| Some(Self::for_component((component, endpoint))))
+        let Some(component) = component.filter(|_| can_be_steered) else { return best };
+        let is_steered = |it: &Self| matches!(it.action, ProbeAction::Http(..));
+        best.filter(is_steered).or_else(|| Some(Self::for_component(component)))
     }
 
     fn declared(container: &Value, field: &str) -> Option<Self> {
@@ -163,6 +162,8 @@ mod tests {
         container["readinessProbe"] = json!({"exec": {"command": ["true"]}});
         assert!(matches!(action(&container), Some(ProbeAction::Exec { .. })));
         container["args"] = json!(["--permit-port-sharing"]);
+        assert!(matches!(action(&container), Some(ProbeAction::Exec { .. })));
+        container["livenessProbe"].take();
         assert_eq!(port_and_path(&container), (443, "/readyz".to_owned()));
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::model::{Component, Endpoint, Probe, keys, launcher, node_address, pod};
+use crate::model::{Component, Endpoint, Probe, Sharing, keys, launcher, node_address, pod};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Shape {
@@ -13,6 +13,8 @@ pub(crate) struct Shape {
     pub(crate) host_network: bool,
     /// The component that it runs on the host's network, with its port.
     pub(crate) component_port: Option<(Component, u16)>,
+    /// That component's, unless it listens on every address.
+    pub(crate) bind_address: Option<String>,
     pub(crate) sharing: Sharing,
     /// An image that is present then says nothing of whether the pod can start.
     pub(crate) pulls_always: bool,
@@ -28,18 +30,6 @@ pub(crate) struct Shape {
     /// A second copy could spoil what it keeps there.
     pub(crate) writes_to_host: bool,
     pub(crate) priority: i64,
-}
-
-/// Whether two copies may listen on its port at once.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Sharing {
-    #[default]
-    NotPermitted,
-    /// Two schedulers or controller managers would both act.
-    NoLeaderElection,
-    /// They may, but the daemon cannot join in: the kernel shares a port within one user.
-    NotRoot,
-    Permitted,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -63,9 +53,9 @@ pub(crate) enum ContainerKind {
 
 impl Shape {
     pub(crate) fn of(pod: &Value) -> Self {
-        let spec = &pod["spec"];
+        let (spec, sharing) = (&pod["spec"], Sharing::of(pod));
         let init = pod::items(&spec["initContainers"]).map(|container| {
-            let is_sidecar = container["restartPolicy"] == "Always";
+            let is_sidecar = pod::is_sidecar(container);
             (container, if is_sidecar { ContainerKind::Sidecar } else { ContainerKind::Init })
         });
         let main =
@@ -74,7 +64,7 @@ impl Shape {
             name: pod::text(&container["name"]).to_owned(),
             kind,
             image: pod::text(&container["image"]).to_owned(),
-            probe: Probe::of(container, endpoint(container), permits_sharing(container)),
+            probe: Probe::of(container, endpoint(container), sharing == Sharing::Permitted),
             is_component: component_port(container).is_some(),
             apiserver: apiserver(container),
             reads_host_ip: node_address::is_read(container, &node_address::HOST_FIELDS),
@@ -86,9 +76,10 @@ impl Shape {
             containers: containers.collect(),
             host_network,
             component_port: pod::containers(pod).find_map(component_port).filter(|_| host_network),
-            sharing: pod::containers(pod)
-                .find(|container| permits_sharing(container))
-                .map_or(Sharing::NotPermitted, |container| Sharing::with_flag(container, spec)),
+            bind_address: pod::containers(pod)
+                .find_map(|container| endpoint(container)?.1.host)
+                .filter(|host| !matches!(host.as_str(), "0.0.0.0" | "::")),
+            sharing,
             pulls_always: pod::containers(pod).any(|c| c["imagePullPolicy"] == "Always"),
             start_up_budget: pod::containers(pod)
                 .map(start_up_budget)
@@ -106,7 +97,7 @@ impl Shape {
     }
 
     pub(crate) fn shares_port(&self) -> bool {
-        matches!(self.sharing, Sharing::Permitted | Sharing::NotRoot)
+        !matches!(self.sharing, Sharing::NotPermitted | Sharing::NoLeaderElection)
     }
 
     /// Its port, if connections could be steered on it.
@@ -136,38 +127,8 @@ impl Shape {
     }
 }
 
-impl Sharing {
-    /// Of a container of this pod spec, once it has [`PERMIT_PORT_SHARING`].
-    pub(crate) fn with_flag(container: &Value, spec: &Value) -> Self {
-        let has_lease = component_port(container).is_some_and(|(it, _)| it != Component::Apiserver);
-        // It is on by default, but a file that we cannot see may turn it off.
-        let elects = pod::flag(container, "leader-elect")
-            .map_or(pod::flag(container, "config").is_none(), pod::is_true);
-        let user = [container, spec].map(|it| it["securityContext"]["runAsUser"].as_u64());
-        match user.into_iter().flatten().next() {
-            _ if has_lease && !elects => Self::NoLeaderElection,
-            Some(1..) => Self::NotRoot,
-            _ => Self::Permitted,
-        }
-    }
-
-    pub(crate) fn obstacle(self) -> Option<&'static str> {
-        match self {
-            Self::NotPermitted => Some("it lacks --permit-port-sharing=true"),
-            Self::NoLeaderElection => Some("it lacks --leader-elect=true"),
-            Self::NotRoot => Some("it does not run as root"),
-            Self::Permitted => None,
-        }
-    }
-}
-
 /// A pod's `terminationGracePeriodSeconds`, unless it says otherwise.
 pub(crate) const DEFAULT_GRACE: u64 = 30;
-pub(crate) const PERMIT_PORT_SHARING: &str = "permit-port-sharing";
-
-fn permits_sharing(container: &Value) -> bool {
-    pod::flag(container, PERMIT_PORT_SHARING).is_some_and(pod::is_true)
-}
 
 /// By its program, which may follow the launcher's three words and hyperkube. A label is not enough:
 /// a component's helper may share it.
@@ -234,26 +195,6 @@ mod tests {
         );
         assert_eq!(port(false, "kube-scheduler"), None);
         assert_eq!(port(true, "exporter --of kube-scheduler"), None);
-    }
-
-    #[test]
-    fn a_port_is_shared_only_by_root_and_with_leader_election() {
-        let sharing = |user: u64, command: &str| {
-            let containers = json!([{"command": command.split(' ').collect::<Vec<_>>()}]);
-            let spec = json!({"securityContext": {"runAsUser": user}, "containers": containers});
-            Shape::of(&json!({"spec": spec})).sharing
-        };
-        for (user, flags, expected) in [
-            (0, "--leader-elect=true", Sharing::NotPermitted),
-            (0, "--permit-port-sharing=false", Sharing::NotPermitted),
-            (0, "--permit-port-sharing", Sharing::Permitted),
-            (7, "--permit-port-sharing", Sharing::NotRoot),
-            (0, "--permit-port-sharing --leader-elect=false", Sharing::NoLeaderElection),
-            (0, "--permit-port-sharing --config=file", Sharing::NoLeaderElection),
-            (0, "--permit-port-sharing --config=file --leader-elect", Sharing::Permitted),
-        ] {
-            assert_eq!(sharing(user, &format!("kube-scheduler {flags}")), expected, "{flags}");
-        }
     }
 
     #[test]

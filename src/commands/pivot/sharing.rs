@@ -54,7 +54,6 @@ pub(super) fn enable(daemon_set: &Workload) -> Result<Workload> {
 
     let shape = Shape::of(template);
     ensure!(shape.component_port.is_some(), "its command does not show a port of the host's");
-    ensure!(shape.long_running().count() == 1, "it has other containers, which may not run twice");
     let declares_port = pod::containers(template).any(|it| items(&it["ports"]).len() > 0);
     ensure!(!declares_port, "it declares `ports`, so a second pod would not be scheduled");
     if let Some(obstacle) = shape.sharing.obstacle() {
