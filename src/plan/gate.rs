@@ -3,6 +3,7 @@
 
 use super::copies::ParentCopy;
 use super::health::Health;
+use super::steering;
 use super::workload::Workload;
 use crate::model::{Gate, PodRef, Problem, Reason, keys};
 
@@ -30,39 +31,42 @@ fn wanted<'a>(
     has_predecessor: bool,
 ) -> Option<Gate> {
     let (copies, copy) = (workload.copies, &parent.copy);
-    let is_passed_over = has_predecessor && copy.is_relieved();
-    // With no steering each probe goes to either copy, so one that does not serve soon fails some.
-    let is_sampled = copies.all().filter(|it| it.runs()).all(|it| it.shape.shares_port());
-    if copy.serves() && !is_passed_over && (copies.is_alone(copy) || is_sampled) {
+    let is_passed_over = has_predecessor && (copy.is_relieved() || blocked(workload).is_some());
+    if copy.serves() && !is_passed_over && copies.is_alone(copy) {
         // If the old one closed first, the new one's index would change, and a third get clients.
         return (workload.record.port.listeners.len() <= 2).then_some(Gate::Open);
     }
     (has_predecessor && (copy.health <= Health::Failing || is_passed_over)).then_some(Gate::Closed)
 }
 
-/// The old and the new pod of a surge that cannot end, since they cannot run at once.
-pub(super) fn blocked<'a>(
-    workload: &Workload<'a>,
-) -> Option<(&'a ParentCopy<'a>, &'a ParentCopy<'a>)> {
-    workload.copies.surge().filter(|(old, new)| {
-        let (had, wants) = (&old.copy.shape, &new.copy.shape);
-        let is_same_port = had.component_port.is_some()
-            && wants.host_network
-            && wants.component_port.is_none_or(|port| had.component_port == Some(port));
-        let can_share = had.shares_port() && had.sharing == wants.sharing;
-        old.gate.or(new.gate).is_some() && is_same_port && !can_share
-    })
+/// A surge that cannot end, since nothing could tell its pods apart or keep clients from the new one.
+pub(super) struct Blocked<'a> {
+    pub(super) old: &'a ParentCopy<'a>,
+    pub(super) new: &'a ParentCopy<'a>,
+    pub(super) why: String,
+}
+
+pub(super) fn blocked<'a>(workload: &Workload<'a>) -> Option<Blocked<'a>> {
+    let (old, new) =
+        workload.copies.surge().filter(|(old, new)| old.gate.or(new.gate).is_some())?;
+    let (had, wants) = (&old.copy.shape, &new.copy.shape);
+    had.component_port?;
+    let has_moved =
+        (had.component_port, &had.bind_address) != (wants.component_port, &wants.bind_address);
+    let of_pod = |it: &ParentCopy<'_>| {
+        Some(format!("as for {}, {}", it.known.name, steering::obstacle(workload, &it.copy.shape)?))
+    };
+    let moved = has_moved.then(|| "they would listen on different addresses or ports".to_owned());
+    let why = moved.or_else(|| of_pod(new)).or_else(|| of_pod(old))?;
+    Some(Blocked { old, new, why })
 }
 
 pub(super) fn problem(workload: &Workload<'_>) -> Option<Problem> {
-    if let Some((old, new)) = blocked(workload) {
-        let (culprit, why) = [new, old]
-            .into_iter()
-            .find_map(|it| Some((&it.known.name, it.copy.shape.sharing.obstacle()?)))?;
+    if let Some(Blocked { old, new, why }) = blocked(workload) {
         let (old, new) = (&old.known.name, &new.known.name);
         return Some(Reason::RolloutBlocked.because(format!(
-            "Pod {new} cannot run beside {old}, which stays. As for {culprit}, {why}. Undo the \
-             rollout, or delete {old} to go on with a short outage."
+            "Pod {new} cannot run beside {old}, which stays: {why}. Undo the rollout, or delete \
+             {old} to go on with a short outage."
         )));
     }
     (workload.node.observed.is_gate_refused && !workload.output.gates.is_empty()).then(|| {

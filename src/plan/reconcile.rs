@@ -7,7 +7,7 @@ use super::copies::ParentCopy;
 use super::gate;
 use super::health::{Health, History, PodHealth};
 use super::workload::Workload;
-use crate::model::{Action, DecisionKind, RevisionId, RevisionRecord, Sharing, State};
+use crate::model::{Action, DecisionKind, RevisionId, RevisionRecord, State};
 
 /// SIGTERM frees a starved checkpoint's port sooner than a kill, which first unmaps all its memory.
 const SHORT_GRACE: Duration = Duration::from_secs(1);
@@ -71,15 +71,12 @@ pub(super) fn parent(workload: &mut Workload<'_>, history: &mut History, parent:
     }
 }
 
-/// Stops a scheduler or controller manager that does harm in a surge.
+/// Stops a pod that does harm in a surge.
 pub(super) fn surge(workload: &mut Workload<'_>, history: &mut History) {
     let (copies, mut harmful) = (workload.copies, Vec::new());
-    let is_unelected = |it: &ParentCopy<'_>| it.copy.shape.sharing == Sharing::NoLeaderElection;
-    if let Some((old, new)) = gate::blocked(workload)
-        && (is_unelected(old) || is_unelected(new))
-    {
-        harmful.push((new, "without leader election both would act"));
-    }
+    // It would get clients unseen, or act with no leader election.
+    let blocked = gate::blocked(workload).filter(|it| it.old.copy.health > Health::Failing);
+    harmful.extend(blocked.as_ref().map(|it| (it.new, it.why.as_str())));
     // If that leaves no parent, the checkpoint stands in.
     let has_way_back = workload.record.last_known_good().is_some_and(|it| workload.can_run(it));
     let is_idle = |parent: &&ParentCopy<'_>| {

@@ -144,8 +144,8 @@ fn choose(workload: &Workload<'_>) -> Result<RevisionId, String> {
     let obstacle = if workload.can_run_beside(&revision, parent) {
         return Ok(revision);
     } else if shape.host_network {
-        let own = shape.component_port.and(shape.sharing.obstacle()).map(str::to_owned);
-        let of_revision = || steering::obstacle(workload, &revision);
+        let own = steering::obstacle(workload, shape);
+        let of_revision = || steering::obstacle(workload, &workload.stored(&revision)?.shape);
         own.or_else(of_revision).unwrap_or("both would want the same ports of the host".into())
     } else if record.role.has_lease() {
         "it shares no port, so its leader election is not checked".to_owned()

@@ -26,7 +26,7 @@ pub(super) fn update(workload: &mut Workload<'_>, memory: &mut Memory) {
     let error = error::of(workload, memory, active.as_ref());
 
     workload.record.status.not_steered =
-        assigned.as_ref().and_then(|it| steering::obstacle(workload, it));
+        assigned.as_ref().and_then(|it| steering::obstacle(workload, &workload.stored(it)?.shape));
     let status = &mut workload.record.status;
     let since = &mut status.since;
     set(&mut status.assigned, assigned, &mut since.assigned, now);

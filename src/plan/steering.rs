@@ -9,7 +9,7 @@ use super::deadline::{Deadline, Poll};
 use super::health::{Health, History};
 use super::loopback::{self, Loopback};
 use super::workload::Workload;
-use crate::model::{RevisionId, Socket, Steering};
+use crate::model::{Shape, Socket, Steering};
 
 /// An apiserver is ready a little before its last caches are.
 const SETTLING: Duration = Duration::from_secs(1);
@@ -79,8 +79,7 @@ impl Steerer {
 }
 
 /// Why a component's copies must take turns at their port.
-pub(super) fn obstacle(workload: &Workload<'_>, revision: &RevisionId) -> Option<String> {
-    let shape = &workload.stored(revision)?.shape;
+pub(super) fn obstacle(workload: &Workload<'_>, shape: &Shape) -> Option<String> {
     let (_, port) = shape.component_port?;
     let rival = workload.node.rivals.chosen_over(workload.id);
     let fault = || workload.node.observed.ports.get(&port)?.fault.clone();
