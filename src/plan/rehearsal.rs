@@ -113,6 +113,26 @@ impl RehearsalWatch {
     }
 }
 
+/// A new pod beside an old one is as good as a rehearsal of a revision that is not on trial. If it
+/// fails, as when a file has gone from the host, so would a boot.
+pub(super) fn note_start(
+    workload: &mut Workload<'_>,
+    revision: &RevisionId,
+    pod: &str,
+    fault: Option<String>,
+) {
+    let at = workload.node.clock.wall_second();
+    let Some(entry) = workload.record.revision_mut(revision) else { return };
+    if entry.rehearsed.as_ref().is_some_and(|it| it.failure.is_some()) == fault.is_some() {
+        return;
+    }
+    let failure = fault.map(|why| format!("as pod {pod}, {why}"));
+    entry.rehearsed = Some(Rehearsed { at, failure: failure.clone() });
+    if let Some(why) = failure {
+        workload.note(DecisionKind::Warning, format!("revision {revision} does not start: {why}"));
+    }
+}
+
 fn set_phase(workload: &mut Workload<'_>, phase: RehearsalPhase) {
     if let Some(rehearsal) = &mut workload.record.rehearsal {
         rehearsal.phase = phase;

@@ -10,7 +10,7 @@ use super::state::TimedState;
 use super::trial::Trials;
 use super::workload::Workload;
 use super::works::Works;
-use super::{blame, departure, experiment, relief, takeover};
+use super::{blame, departure, experiment, rehearsal, relief, takeover};
 use crate::model::{Failure, ParentPhase};
 
 /// What this look has shown that the next would not show again.
@@ -100,27 +100,37 @@ fn judge_in_standby(
     trials: &Trials,
     unready: &mut Timer,
 ) -> Option<ParentNews> {
-    let copies = workload.copies;
-    // Beside another parent, only steering shows which of the two is at fault.
-    let judged = match copies.surge() {
-        Some((old, new)) => {
-            (old.copy.share.is_some() && old.revision() != new.revision()).then_some(new)
-        }
-        None => copies.parent(),
-    };
-    let judged = judged.filter(|parent| trials.is_on_trial(workload, parent));
-    // The old pod of a surge serves for however long a pull or a back-off takes.
-    let awaited = judged.filter(|parent| parent.copy.runs() || copies.surge().is_none());
-    let timed_out = time_out(workload, unready, awaited);
+    if let Some((old, new)) = workload.copies.surge() {
+        judge_in_surge(workload, (old, new), trials, unready);
+        return None;
+    }
+    let judged = workload.copies.parent().filter(|parent| trials.is_on_trial(workload, parent));
+    let timed_out = time_out(workload, unready, judged);
     let copy = &judged?.copy;
     let timed_out = timed_out.filter(|_| copy.runs()).map(ParentNews::TimedOut);
-    let news = blame::fault(workload, copy).map(ParentNews::Failed).or(timed_out)?;
-    let Some((old, new)) = copies.surge() else { return Some(news) };
-    // The old pod carries on, so no checkpoint is needed.
-    if let ParentNews::Failed(why) | ParentNews::TimedOut(why) = news {
-        blame::fail(workload, new.revision()?, Failure { why, confirmed: old.copy.serves() });
+    blame::fault(workload, copy).map(ParentNews::Failed).or(timed_out)
+}
+
+/// The old pod carries on, so no checkpoint is needed, however long a pull or a back-off takes.
+fn judge_in_surge<'a>(
+    workload: &mut Workload<'a>,
+    (old, new): (&ParentCopy<'a>, &ParentCopy<'a>),
+    trials: &Trials,
+    unready: &mut Timer,
+) {
+    // Only steering shows which of the two is at fault.
+    let revision = new.revision().filter(|_| old.copy.share.is_some());
+    let timed_out =
+        time_out(workload, unready, revision.and(Some(new)).filter(|it| it.copy.runs()));
+    let Some(revision) = revision else { return };
+    let fault = blame::fault(workload, &new.copy).or(timed_out);
+    if trials.is_on_trial(workload, new) && old.revision() != Some(revision) {
+        if let Some(why) = fault {
+            blame::fail(workload, revision, Failure { why, confirmed: old.copy.serves() });
+        }
+    } else if fault.is_some() || workload.copies.serves_alone(&new.copy) {
+        rehearsal::note_start(workload, revision, &new.known.name, fault);
     }
-    None
 }
 
 fn time_out(

@@ -108,7 +108,7 @@ impl Subject<'_> {
         let Some((revision, why)) = failure else { return Ok(()) };
         Err(Reason::RehearsalFailed.because(format!(
             "Revision {revision}, which a boot would use, failed its last rehearsal: {why}. Mend \
-             that, and run `pod-checkpointer rehearse {}`.",
+             that, and run `pod-checkpointer rehearse {}` unless a new pod is waiting to start.",
             self.id
         )))
     }
