@@ -5,7 +5,6 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::active::CheckpointNews;
-use super::choice::Recovery;
 use super::deadline::{Deadline, Timer};
 use super::departure::Departure;
 use super::experiment::Need;
@@ -13,12 +12,13 @@ use super::memory::Memory;
 use super::order::Order;
 use super::port::{ParentNews, Sign};
 use super::rehearsal::RehearsalNews;
+use super::relief::{self, Relief};
 use super::state::TimedState::{
     FellBack, HandingOver, Pinned, Reserve, Retiring, Standby, StandingIn,
 };
+use super::takeover;
 use super::watch::News;
 use super::workload::Workload;
-use super::{relief, takeover};
 use crate::model::{ContainerKind, ContainerState, Reach, RevisionId};
 
 /// `initialCrashLoopBackOff` in `pkg/kubelet/kubelet.go` is 10 s, and a start takes a few more.
@@ -110,7 +110,10 @@ pub(super) fn transition(
             && let Some(revision) = recovery.way_back(workload) => FallBack(revision, why.clone()),
         (HandingOver { .. }, _) if let Some(ParentNews::TimedOut(_)) = news.parent => LeaveToKubelet,
         // 10. No parent runs, or the one that has the clients is about to stop.
-        (Standby { vacant, .. }, _) if let Some(why) = vacancy(workload, recovery, *vacant) => StandIn(next()?, why),
+        (Standby { vacant, .. }, _) if let Some(Relief { revision, patience }) = relief::of(workload, recovery)
+            => clock.has_passed(Deadline::Start, vacant.since(), patience)
+                .then_some(StandIn(revision, "the parent that has the clients is deleted"))?,
+        (Standby { vacant, .. }, _) if let Some(why) = vacancy(workload, *vacant) => StandIn(next()?, why),
         // 11. The parent has the clients, or is about to start on a port that is not steered.
         (StandingIn(active), _) if active.takeover.is_complete(workload) => StepAside(Sign::HasClients),
         (StandingIn(_) | HandingOver { .. }, _)
@@ -180,12 +183,8 @@ fn has_taken_over(workload: &Workload<'_>) -> bool {
 }
 
 /// Why the kubelet is no longer waited for, to start a parent.
-fn vacancy(workload: &Workload<'_>, recovery: &Recovery, vacant: Timer) -> Option<&'static str> {
+fn vacancy(workload: &Workload<'_>, vacant: Timer) -> Option<&'static str> {
     let (since, node) = (vacant.since()?, workload.node);
-    if let Some(patience) = relief::patience(workload, recovery) {
-        let is_overdue = node.clock.has_passed(Deadline::Start, since, patience);
-        return is_overdue.then_some("the parent that has the clients is deleted");
-    }
     if node.observed.api == Reach::Away {
         return Some("no parent runs, and the API does not answer");
     }

@@ -41,7 +41,7 @@ pub(super) fn watch(workload: &mut Workload<'_>, memory: &mut Memory) -> News {
     match state {
         TimedState::Standby { vacant, unready } => {
             let running = copies.running_parent();
-            let is_vacant = running.is_none() || relief::patience(workload, recovery).is_some();
+            let is_vacant = running.is_none() || relief::of(workload, recovery).is_some();
             vacant.run_while(is_vacant && !workload.record.revisions.is_empty(), clock.now);
             if vacant.since().is_some() {
                 clock.poll(Poll::Change);
