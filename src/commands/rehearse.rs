@@ -70,12 +70,16 @@ async fn rehearse(
     let awaited = |view: &NodeView| match phase(view) {
         None if checkpoint(view, id).is_some() => Some("an earlier checkpoint has not stopped"),
         None => Some("the daemon has not begun: is it as new as this command?"),
-        Some(RehearsalPhase::Running) => Some("it does not serve yet"),
+        Some(RehearsalPhase::Running) => {
+            Some("it does not serve yet. The daemon carries on, and status will show the result")
+        }
         Some(RehearsalPhase::Abandoned(_) | RehearsalPhase::Ended(_)) => None,
     };
     let view = node.watch(awaited).await;
-    // The daemon ends a rehearsal whose order has gone.
-    store.amend_orders(|orders| orders.rehearsals.retain(|_, given| *given != order))?;
+    // The daemon ends a rehearsal whose order has gone, and a slow start has longer than we wait.
+    if !args.store()?.records().get(id).is_some_and(Record::is_rehearsing) {
+        store.amend_orders(|orders| orders.rehearsals.retain(|_, given| *given != order))?;
+    }
     let view = view?;
 
     let revision = match phase(&view) {
