@@ -65,7 +65,10 @@ async fn set(pod: PodRef, to: Gate, link: Rc<Link>, is_refused: Rc<Cell<bool>>) 
                 link.wake.notify_one();
             }
             Err(_) => backoff.sleep().await,
-            Ok(_) => sleep(REPEAT_AFTER).await,
+            Ok(_) => {
+                is_refused.set(false);
+                sleep(REPEAT_AFTER).await;
+            }
         }
     }
 }
