@@ -88,7 +88,8 @@ impl Converter<'_, '_> {
         }
         let mut annotations = Map::new();
         for (key, value) in members(&metadata["annotations"]) {
-            if is_read_on_the_node(key) {
+            // `unpivot` may have nothing but a revision to go by.
+            if is_read_on_the_node(key) || keys::PIVOT_ADDITIONS.contains(&key) {
                 annotations.insert(key.to_owned(), value.clone());
             } else if !keys::OPT_IN.contains(&key) {
                 let why = "neither the kubelet nor the runtime reads it";

@@ -15,6 +15,7 @@ pub(crate) const ADDED_FLAG: &str = "pod-checkpointer/added-flag";
 pub(crate) const ADDED_DELAY: &str = "pod-checkpointer/added-delay";
 /// Likewise: its readiness probe's `failureThreshold` before, as JSON.
 pub(crate) const EARLIER_THRESHOLD: &str = "pod-checkpointer/earlier-failure-threshold";
+pub(crate) const PIVOT_ADDITIONS: [&str; 3] = [ADDED_FLAG, ADDED_DELAY, EARLIER_THRESHOLD];
 /// A parent's readiness gate, which opens once its own process has been seen to serve.
 pub(crate) const SERVES_GATE: &str = "pod-checkpointer/serves";
 

@@ -190,7 +190,7 @@ impl Run {
 
     async fn check_same(&self, ours: &Workload, made: &Workload, master: &Master) -> Result<()> {
         let mut theirs = ours.clone();
-        sharing::disable(&mut theirs.object["spec"]["template"]["spec"], &ours.pod);
+        sharing::disable(&mut theirs.object["spec"]["template"]);
         let (theirs, here) = (self.api.dry_run(&theirs).await?, self.api.dry_run(made).await?);
         let difference = diff::between(&theirs, &here, master.address);
         for line in &difference {

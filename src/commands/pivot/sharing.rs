@@ -88,16 +88,21 @@ fn is_apiserver(container: &Value) -> bool {
     matches!(component_port(container), Some((Component::Apiserver, _)))
 }
 
-/// Leaves a pod spec as it was before [`enable`]. The `template` says what that added.
-pub(super) fn disable(spec: &mut Value, template: &Value) {
+/// Leaves a pod as it was before [`enable`]. Its annotations say what that added.
+pub(super) fn disable(pod: &mut Value) {
+    let [flag, delay, threshold] = keys::PIVOT_ADDITIONS.map(|key| {
+        let annotations = pod.pointer_mut("/metadata/annotations")?.as_object_mut()?;
+        annotations.remove(key)?.as_str().map(str::to_owned)
+    });
+    let spec = &mut pod["spec"];
     retain(spec, "readinessGates", |gate| !pod::is_gate(gate));
-    if pod::annotation(template, keys::ADDED_FLAG).is_some() {
+    if flag.is_some() {
         for container in containers_mut(spec) {
             retain(container, "command", |word| word != FLAG);
             retain(container, "args", |word| word != FLAG);
         }
     }
-    if let Some(earlier) = pod::annotation(template, keys::EARLIER_THRESHOLD)
+    if let Some(earlier) = threshold
         && let Some(probe) = readiness_probe(spec).filter(|probe| probe[THRESHOLD] == FAILURES)
     {
         match earlier.parse::<u64>() {
@@ -105,7 +110,7 @@ pub(super) fn disable(spec: &mut Value, template: &Value) {
             Err(_) => remove(probe, THRESHOLD),
         }
     }
-    let delay = pod::annotation(template, keys::ADDED_DELAY).and_then(|it| it.parse().ok());
+    let delay = delay.and_then(|it| it.parse().ok());
     let sleeps =
         |it: &&mut Value| is_apiserver(it) && it["lifecycle"]["preStop"]["sleep"].is_object();
     let Some((delay, container)) = delay.zip(containers_mut(spec).find(sleeps)) else { return };

@@ -18,7 +18,7 @@ pub(super) fn from_export(
     template: &Value,
     master: &Master,
 ) -> Value {
-    sharing::disable(&mut pod["spec"], template);
+    sharing::disable(&mut pod);
     let on_host_network = pod["spec"]["hostNetwork"] == true;
     for container in containers_mut(&mut pod["spec"]) {
         let original = containers(template).find(|other| other["name"] == container["name"]);

@@ -59,7 +59,11 @@ fn a_static_pod_becomes_a_daemon_set_for_any_master() {
     let made = pivoted(APISERVER, FIRST);
     assert!(made.is_made_by_pivot() && !made.object.to_string().contains(FIRST));
     assert_eq!(made.object, pivoted(&APISERVER.replace(FIRST, SECOND), SECOND).object);
-    insta::assert_json_snapshot!(sharing::enable(&made).unwrap().object);
+    let mut shared = sharing::enable(&made).unwrap().object;
+    insta::assert_json_snapshot!(shared);
+    sharing::disable(&mut shared["spec"]["template"]);
+    shared["spec"]["updateStrategy"]["rollingUpdate"] = json!({"maxUnavailable": 1, "maxSurge": 0});
+    assert_eq!(made.object, shared);
 }
 
 #[test]
@@ -147,12 +151,19 @@ fn there_and_back_loses_only_the_declared_ports() {
     let mut parent = sharing::enable(&pivoted(APISERVER, FIRST)).unwrap().pod;
     template::admit(&mut parent, &Value::Null);
     let (checkpoint, master) = (saved(&parent).pod, master(FIRST));
-    let back = static_pod::from_export(Component::Apiserver, checkpoint, &parent, &master);
+    let back = |template| {
+        static_pod::from_export(Component::Apiserver, checkpoint.clone(), template, &master)
+    };
 
     let mut original = parse(&APISERVER.replace("port: probe-port", "port: 6443"));
     original.as_object_mut().unwrap().remove("status");
     original["spec"]["containers"][0].as_object_mut().unwrap().remove("ports");
-    assert_eq!(back, original);
+    assert_eq!(back(&parent), original);
+    // With the DaemonSet gone only the requests are lost.
+    let mut alone = back(&Value::Null);
+    let resources = "/spec/containers/0/resources";
+    alone["spec"]["containers"][0]["resources"] = original.pointer(resources).unwrap().clone();
+    assert_eq!(alone, original);
 }
 
 #[test]
@@ -167,7 +178,7 @@ fn sharing_adds_only_what_is_missing_and_takes_away_only_that() {
         assert_eq!(sharing::enable(&shared).unwrap().object, shared.object);
         assert!(sharing::surges(&shared.object) && !sharing::surges(&edited.object));
         assert_eq!(shared.object["spec"]["minReadySeconds"], 5);
-        sharing::disable(&mut shared.pod["spec"], &shared.object["spec"]["template"]);
+        sharing::disable(&mut shared.pod);
         assert_eq!(shared.pod["spec"], edited.pod["spec"]);
     }
 }
@@ -180,6 +191,7 @@ fn a_pod_that_could_not_run_twice_does_not_surge() {
         (container, "command", json!(["kube-scheduler", "--leader-elect=false"]), "--leader-elect"),
         (container, "command", json!(["sh", "-c", "kube-apiserver --v=2"]), "its command"),
         (container, "ports", json!([{"containerPort": 6443}]), "`ports`"),
+        (container, "livenessProbe", json!({"tcpSocket": {"port": 1}}), "a probe names"),
         (container, "securityContext", json!({"runAsUser": 7}), "root"),
         ("/spec/template/spec", "initContainers", json!([{"restartPolicy": "Always"}]), "other"),
         ("/spec/updateStrategy", "type", json!("OnDelete"), "OnDelete"),
