@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use super::reuseport;
 use crate::model::{PortView, Steering};
@@ -65,11 +65,11 @@ impl Ports {
 /// Does nothing, and returns false, if the listeners have changed since the plan.
 fn steer(port: u16, steering: &Steering) -> Result<bool> {
     let all = listeners::all()?;
-    let addresses: BTreeSet<_> = all.values().filter(|address| address.port() == port).collect();
-    let is_current = listeners::on_port(&all, port) == steering.sockets;
-    let Some(address) = addresses.first().filter(|_| is_current) else { return Ok(false) };
-    ensure!(addresses.len() == 1, "its copies listen on different addresses");
-    let joined = reuseport::steer(**address, steering);
+    if listeners::on_port(&all, port) != steering.sockets {
+        return Ok(false);
+    }
+    let Some(address) = listeners::address_of(&all, port)? else { return Ok(false) };
+    let joined = reuseport::steer(address, steering);
     joined.with_context(|| format!("the daemon cannot join its listeners on {address}"))?;
     Ok(true)
 }

@@ -40,6 +40,17 @@ pub(crate) fn on_port(listeners: &Listeners, port: u16) -> BTreeSet<Socket> {
     listeners.iter().filter(|(_, at)| at.port() == port).map(|(socket, _)| *socket).collect()
 }
 
+/// Where a port is listened on, if at all.
+pub(crate) fn address_of(listeners: &Listeners, port: u16) -> anyhow::Result<Option<SocketAddr>> {
+    let mut addresses = listeners.values().filter(|address| address.port() == port);
+    let first = addresses.next().copied();
+    anyhow::ensure!(
+        addresses.all(|address| Some(*address) == first),
+        "port {port} has listeners on different addresses"
+    );
+    Ok(first)
+}
+
 /// An address is written as 32-bit words, each in the machine's byte order.
 fn listener(line: &str) -> Option<(Socket, SocketAddr)> {
     let fields: Vec<&str> = line.split_whitespace().collect();

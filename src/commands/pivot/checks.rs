@@ -124,6 +124,16 @@ impl Run {
         }
         let install = installed.is_none().then_some(checkpointer);
         let mut plan = Plan { master, install, moves, upgrades: Vec::new(), remarks: Vec::new() };
+        let joined = plan.moves.iter().map(|step| Some(step.workload.clone()));
+        let mut joined: Vec<_> = joined.collect();
+        for component in ORDER.into_iter().filter(|_| plan.moves.is_empty()) {
+            joined.push(Workload::find(&workloads, component, &pods)?);
+        }
+        for workload in joined.iter().flatten().filter(|it| sharing::surges(&it.object)) {
+            if let Err(why) = self.check_room(workload, &pods, &plan.master).await {
+                plan.remarks.push(surge::unfit(workload, &format!("{why:#}")));
+            }
+        }
         if shares_ports {
             self.plan_sharing(&mut plan, &workloads, &pods).await?;
         }

@@ -10,7 +10,8 @@ use super::workloads::Workload;
 use super::{Run, sharing, static_pod};
 use crate::commands::memory;
 use crate::convert::input;
-use crate::model::{Component, pod};
+use crate::model::{Component, Shape, pod};
+use crate::observe::listeners;
 
 const ENDPOINT_POLICY: &str = include_str!("../../../manifests/endpoint-policy.yaml");
 pub(super) const OLDER_DAEMON: &str =
@@ -31,8 +32,35 @@ pub(super) fn not_shared(workload: &Workload, why: &str) -> String {
     format!("{} does not share its port, so its rollouts have a gap: {why}", workload.id)
 }
 
+pub(super) fn unfit(workload: &Workload, why: &str) -> String {
+    format!(
+        "{} surges, but this node cannot run two of its pods. Set its maxSurge to 0, or mend this: {why}",
+        workload.id
+    )
+}
+
 impl Run {
-    /// An error says why not. `pods` are this node's, one copy of the component among them.
+    /// An error says why this node cannot run two of its pods. `pods` are this node's, one copy of
+    /// the component among them.
+    pub(super) async fn check_room(
+        &self,
+        daemon_set: &Workload,
+        pods: &[Value],
+        master: &Master,
+    ) -> Result<()> {
+        if let Some(resource) = static_pod::lacking(&daemon_set.pod, pods, master).first() {
+            bail!("the node has too little {resource} for the requests of two");
+        }
+        if let Some((_, port)) = Shape::of(&daemon_set.pod).component_port {
+            listeners::address_of(&listeners::all()?, port)?;
+        }
+        if Component::of(&daemon_set.pod) == Some(Component::Apiserver) {
+            memory::check_room_for_apiserver(&self.node.cri).await?;
+        }
+        Ok(())
+    }
+
+    /// An error says why not.
     pub(super) async fn shared(
         &self,
         daemon_set: &Workload,
@@ -40,12 +68,7 @@ impl Run {
         master: &Master,
     ) -> Result<Workload> {
         let shared = sharing::enable(daemon_set)?;
-        if let Some(resource) = static_pod::lacking(&shared.pod, pods, master).first() {
-            bail!("the node has too little {resource} for the requests of two");
-        }
-        if Component::of(&shared.pod) == Some(Component::Apiserver) {
-            memory::check_room_for_apiserver(&self.node.cri).await?;
-        }
+        self.check_room(&shared, pods, master).await?;
         Ok(shared)
     }
 
