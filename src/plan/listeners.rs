@@ -23,11 +23,15 @@ impl PortRecord {
 
         let taken: BTreeSet<_> =
             self.listeners.iter().filter_map(Listener::owner).cloned().collect();
-        let is_free = |it: &&Candidate<'_>| {
-            !taken.contains(it.container) && !self.draining.contains(it.container)
-        };
-        let free: Vec<_> = candidates.iter().filter(is_free).collect();
-        // One that does not share could bind only if it came first, and then steering fails.
+        let mut free: Vec<_> =
+            candidates.iter().filter(|it| !taken.contains(it.container)).collect();
+        // A listener that nobody could own shows that the one that closed was someone else's.
+        let is_draining = |it: &&Candidate<'_>| self.draining.contains(it.container);
+        if free.iter().all(is_draining) && self.listeners.iter().any(|it| it.owners.is_empty()) {
+            self.draining.clear();
+        }
+        free.retain(|it| !self.draining.contains(it.container));
+        // One that does not share could bind only if it came first, and then nothing is steered.
         let any_shares = free.iter().any(|it| it.shares_port);
         let free = free.iter().filter(|it| it.shares_port == any_shares);
         let free: BTreeSet<_> = free.map(|it| it.container.to_owned()).collect();
@@ -103,6 +107,16 @@ mod tests {
         assert_eq!(after("A ABc"), "a bc");
         assert_eq!(after("A AB BC"), "bc bc");
         assert_eq!(after("A ABC AC"), "a c");
+    }
+
+    #[test]
+    fn a_container_that_was_taken_for_a_strangers_listener_gets_its_own() {
+        let mut record = PortRecord::default();
+        for sockets in [vec![1], vec![], vec![2]] {
+            let candidate = Candidate { container: "a", shares_port: true };
+            record.follow(&sockets.into_iter().collect(), &[candidate]);
+        }
+        assert_eq!(record.listeners[0].owner().map(String::as_str), Some("a"));
     }
 
     proptest! {

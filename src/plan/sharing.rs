@@ -5,15 +5,18 @@ use std::collections::BTreeSet;
 use super::copies::Copies;
 use super::health::{Health, PodHealth, Share};
 use super::listeners::Candidate;
-use crate::model::{ContainerState, Listener, Observed, PortRecord, ProbeResult, ProbedListener};
+use crate::model::{
+    Container, ContainerState, Listener, Observed, PortRecord, ProbeResult, ProbedListener,
+};
 
 /// Sets every copy's [`Share`].
 pub(super) fn tell_apart(copies: &mut Copies<'_>, record: &mut PortRecord, observed: Observed<'_>) {
-    let alive = copies.all().filter(|copy| container(copy).is_some());
-    let shared =
-        alive.filter_map(|copy| Some((copy.pod?.created, copies.steered_port(&copy.shape)?)));
-    let Some((port, view)) = shared.min().and_then(|(_, port)| observed.ports.get_key_value(&port))
-    else {
+    // A copy that does not share keeps the port to itself, but only if it came first.
+    let alive = copies.all().filter(|copy| copy.shape.host_network);
+    let first =
+        alive.filter_map(|copy| Some((container(copy)?.created, copy))).min_by_key(|it| it.0);
+    let port = first.and_then(|(_, copy)| copies.steered_port(&copy.shape));
+    let Some((port, view)) = port.and_then(|port| observed.ports.get_key_value(&port)) else {
         *record = PortRecord::default();
         return;
     };
@@ -24,8 +27,11 @@ pub(super) fn tell_apart(copies: &mut Copies<'_>, record: &mut PortRecord, obser
     let is_on_port = |copy: &&mut PodHealth<'_>| {
         copy.shape.host_network && copy.shape.component_port.is_none_or(|(_, it)| it == *port)
     };
-    let mut members: Vec<_> =
-        copies.all_mut().filter(is_on_port).filter_map(|it| Some((container(it)?, it))).collect();
+    let mut members: Vec<_> = copies
+        .all_mut()
+        .filter(is_on_port)
+        .filter_map(|it| Some((container(it)?.id.as_str(), it)))
+        .collect();
     let own = members
         .iter()
         .map(|(container, copy)| Candidate { container, shares_port: copy.shape.shares_port() });
@@ -65,10 +71,10 @@ pub(super) fn tell_apart(copies: &mut Copies<'_>, record: &mut PortRecord, obser
     }
 }
 
-/// The ID of the container that would listen, unless it has ended.
-fn container<'a>(copy: &PodHealth<'a>) -> Option<&'a str> {
+/// The container that would listen, unless it has ended.
+fn container<'a>(copy: &PodHealth<'a>) -> Option<&'a Container> {
     let wanted = copy.shape.long_running().min_by_key(|container| !container.is_component)?;
     let container = copy.pod.and_then(|pod| pod.container(&wanted.name))?;
     matches!(container.state, ContainerState::Created | ContainerState::Running)
-        .then_some(&container.id)
+        .then_some(container)
 }
