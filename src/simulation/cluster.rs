@@ -49,13 +49,15 @@ pub(super) struct Pod {
     pub(super) terminating: bool,
     pub(super) failed: bool,
     pub(super) is_gate_open: bool,
+    /// By `kubectl rollout restart`, which makes no new revision.
+    pub(super) is_outdated: bool,
     /// Kept only for one that surges.
     ready_since: Option<Time>,
 }
 
 impl Set {
     fn is_current(&self, pod: &Pod) -> bool {
-        (pod.template, pod.annotated) == (self.template, self.annotated)
+        (pod.template, pod.annotated) == (self.template, self.annotated) && !pod.is_outdated
     }
 }
 
@@ -191,6 +193,7 @@ impl Cluster {
                     terminating: false,
                     failed: false,
                     is_gate_open: false,
+                    is_outdated: false,
                     ready_since: None,
                 });
                 self.version += 1;

@@ -97,7 +97,11 @@ impl Host for ModelHost<'_> {
         let has = |image: &str| !image.contains("absent") && !self.node.lost_images.contains(image);
         self.watches.images.present =
             query.images.keys().map(|i| ((*i).to_owned(), has(i))).collect();
-        let view = |port| PortView { sockets: self.node.sockets(port), ..PortView::default() };
+        let view = |port| PortView {
+            sockets: self.node.sockets(port),
+            fault: self.node.refuses_steering.then(|| "the kernel refuses".to_owned()),
+            ..PortView::default()
+        };
         self.watches.ports = query.ports.iter().map(|port| (*port, view(*port))).collect();
         self.watches.results = self.watches.probe(self.node);
     }

@@ -18,6 +18,7 @@ pub(super) struct Node {
     pub(super) peer_keeps_lease: bool,
     /// The daemon's credential may not delete a pod.
     pub(super) refuses_deletion: bool,
+    pub(super) refuses_steering: bool,
     pub(super) runtime: Runtime,
     pub(super) lost_images: BTreeSet<String>,
     /// How much longer an apiserver takes to start.

@@ -193,6 +193,10 @@ fn check_stop(world: &World, leader: &Leader, id: &WorkloadId, container: &str) 
     let is_blamed =
         revision.and_then(|it| record.revision(it)).is_some_and(RevisionRecord::replaces_no_pod);
     let (state, is_idle_newcomer) = (&record.state, is_blamed && record.parents.len() > 1);
+    let newest = record.parents.iter().max_by_key(|(_, parent)| parent.created);
+    let is_unsteered_newcomer = world.node.refuses_steering
+        && record.parents.len() > 1
+        && newest.is_some_and(|(uid, _)| *uid == sandbox.pod.uid);
     // A leader cannot tell which came first, if one accepted just as it lost the address.
     let may_lack_loopback = sandbox
         .process
@@ -200,7 +204,7 @@ fn check_stop(world: &World, leader: &Leader, id: &WorkloadId, container: &str) 
         .is_some_and(|it| it.has_lost_address && it.accepts && !it.is_ready);
     let is_allowed = match (&sandbox.pod.origin, state) {
         _ if may_lack_loopback => true,
-        (Origin::Api { .. }, _) if is_idle_newcomer => true,
+        (Origin::Api { .. }, _) if is_idle_newcomer || is_unsteered_newcomer => true,
         (Origin::Checkpoint { revision, .. }, _) => state.active() != Some(revision),
         (_, State::FellBack { parent, .. }) => *parent == sandbox.pod.uid,
         (_, state) => matches!(state, State::Pinned { .. }),

@@ -57,6 +57,7 @@ impl World {
             has_peer: true,
             peer_keeps_lease: false,
             refuses_deletion: false,
+            refuses_steering: false,
             runtime: Runtime::default(),
             lost_images: BTreeSet::new(),
             slowness: 0,

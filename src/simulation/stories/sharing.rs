@@ -5,6 +5,7 @@ use fastrand::Rng;
 use super::*;
 use crate::model::DecisionKind::{Activated, Failed, HandedOver};
 use crate::model::RehearsalPhase;
+use crate::simulation::cluster::Pod;
 use crate::simulation::leader::layout;
 use crate::simulation::schedule::Fault::{
     DeletePod, KubeletRestart, LockHandover, PowerCut, Rollout, SilentWatch, Undo,
@@ -23,6 +24,11 @@ fn surging() -> World {
 impl World {
     fn containers(&self, app: App) -> Vec<String> {
         self.node.runtime.running(app).map(|(it, _)| it.main().unwrap().id.clone()).collect()
+    }
+
+    fn oldest_pod(&mut self, app: App) -> &mut Pod {
+        self.node.cluster.version += 1;
+        self.node.cluster.pods.iter_mut().find(|it| it.template.app == app).unwrap()
     }
 
     fn until_two_listen(&mut self) {
@@ -78,18 +84,85 @@ fn a_new_pod_that_hangs_gives_way_to_the_checkpoint_once_the_old_one_is_gone() {
     let good = world.assigned(Apiserver);
     world.inject(Rollout(Apiserver, Hangs));
     world.run_for(5 * MINUTE);
-    world
-        .node
-        .cluster
-        .pods
-        .iter_mut()
-        .find(|it| it.template.app == Apiserver)
-        .unwrap()
-        .terminating = true;
-    world.node.cluster.version += 1;
+    world.oldest_pod(Apiserver).terminating = true;
     world.until_checkpoint_serves(Apiserver, &good);
     world.run_for(MINUTE);
     assert_eq!(world.witness.api_away_for, 0);
+}
+
+#[test]
+fn the_old_pods_own_revision_relieves_it_while_a_bad_one_is_on_trial() {
+    for behaviour in [Hangs, Rejects, Exits] {
+        for delay in [0, 2 * SECOND, 10 * SECOND] {
+            let mut world = surging();
+            world.inject(Rollout(Apiserver, behaviour));
+            world.run_for(SECOND + delay);
+            world.oldest_pod(Apiserver).terminating = true;
+            world.run_for(10 * MINUTE);
+            // As the old listener closes the checkpoint's takes its index, and must be steered to anew.
+            assert!(world.witness.api_away_for < 50, "{behaviour:?} after {delay} ms");
+        }
+    }
+}
+
+#[test]
+fn with_no_steering_a_parent_that_shares_the_port_gets_a_head_start() {
+    let options = Options { shares_port: true, ..Options::default() };
+    let mut world = master_with(Apiserver, options, false);
+    world.node.refuses_steering = true;
+    world.inject(Rollout(Apiserver, Good));
+    world.until_state(Apiserver, "handingOver");
+    let has_port = world
+        .node
+        .runtime
+        .running(Apiserver)
+        .any(|(sandbox, process)| !sandbox.is_checkpoint() && process.has_port);
+    assert!(has_port);
+    world.until_rest();
+    assert_eq!(world.verdicts(Apiserver), ["proven", "proven"]);
+    assert_eq!(world.status(Apiserver).not_steered.as_deref(), Some("the kernel refuses"));
+}
+
+#[test]
+fn with_no_steering_a_surge_waits_for_the_operator() {
+    for (behaviour, verdict) in [(Good, "proven"), (Hangs, "failed"), (Rejects, "failed")] {
+        let mut world = surging();
+        let old = world.containers(Apiserver);
+        world.node.refuses_steering = true;
+        world.inject(Rollout(Apiserver, behaviour));
+        world.run_for(10 * MINUTE);
+        assert_eq!(world.reason(Apiserver), Some("RolloutBlocked"));
+        assert_eq!(world.containers(Apiserver), old);
+        world.oldest_pod(Apiserver).terminating = true;
+        world.run_for(20 * MINUTE);
+        assert_eq!(world.verdicts(Apiserver), ["proven", verdict]);
+    }
+}
+
+#[test]
+fn a_proven_revision_that_does_not_start_again_is_not_safe() {
+    let mut world = surging();
+    world.run_for(10 * MINUTE);
+    world.node.slowness = 5 * MINUTE;
+    world.oldest_pod(Apiserver).is_outdated = true;
+    world.nudge();
+    world.run_for(3 * MINUTE);
+    assert_eq!(world.unsafe_reasons(), ["RehearsalFailed"]);
+    world.until_rest();
+    assert_eq!((world.unsafe_reasons(), world.witness.api_away_for), (vec![], 0));
+    assert_eq!(world.verdicts(Apiserver), ["proven"]);
+}
+
+#[test]
+fn pods_that_share_their_port_take_it_from_a_checkpoint_that_does_not() {
+    for seed in 0..10 {
+        let mut world = World::settled(seed, [Options::default(); 4], false);
+        world.node.cluster.edit(Apiserver).template.options.shares_port = true;
+        world.nudge();
+        world.run_for(5 * MINUTE);
+        assert_eq!(world.verdicts(Apiserver), ["proven", "proven"]);
+        assert!(world.is_at_rest());
+    }
 }
 
 #[test]
