@@ -212,7 +212,7 @@ pod_annotations = ["kubernetes.io/*", "pod-checkpointer/*"]
 fn pod_network(node: &Node) -> Value {
     let addresses = json!({
         "type": "host-local",
-        "subnet": format!("203.0.113.{}/26", node.number * 64),
+        "subnet": network::pods(node.number),
         "routes": [{"dst": "0.0.0.0/0"}],
         "dataDir": "/run/cni-addresses",
     });

@@ -18,6 +18,10 @@ pub(super) fn addresses(number: u8) -> [String; 2] {
     [10, 20].map(|base| format!("192.0.2.{}", base + number))
 }
 
+pub(super) fn pods(number: u8) -> String {
+    format!("203.0.113.{}/26", number * 64)
+}
+
 /// Only a load uses these.
 const SWITCH_V6: &str = "2001:db8::1";
 pub(super) const FIRST_NODE_V6: &str = "2001:db8::11";

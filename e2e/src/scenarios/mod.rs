@@ -7,6 +7,7 @@ pub(crate) mod changes;
 mod conversion;
 mod faults;
 mod harness;
+mod held_surges;
 mod identity;
 mod isolation;
 mod judging;
@@ -40,6 +41,7 @@ pub(crate) fn all() -> Vec<Scenario> {
         own::scenarios(),
         rollouts::scenarios(),
         sharing::scenarios(),
+        held_surges::scenarios(),
         judging::scenarios(),
         verdict::scenarios(),
         faults::scenarios(),

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::pivot::Running;
 use super::surges::{self, Bad};
-use super::{Scenario, pivot};
+use super::{Scenario, held_surges, pivot};
 use crate::cluster::{
     APISERVER, CHECKPOINTER, Cluster, Place, Role, SCHEDULER, Start, WITH_LEASES,
 };
@@ -34,7 +34,7 @@ pub(super) fn scenarios() -> Vec<Scenario> {
     ]
 }
 
-fn unnoticed(cluster: &Cluster, change: impl FnOnce() -> Result<()>) -> Result<()> {
+pub(super) fn unnoticed(cluster: &Cluster, change: impl FnOnce() -> Result<()>) -> Result<()> {
     unnoticed_in(cluster, &Place::ALL, change)
 }
 
@@ -112,6 +112,13 @@ fn rehearsal(cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
+fn wait_until_two_run(cluster: &Cluster) -> Result<()> {
+    wait::until("two apiservers run", || {
+        ensure!(cluster.node().copies(APISERVER).len() == 2, "one does");
+        Ok(())
+    })
+}
+
 /// Both copies are frozen, and later killed, at each step of a rollout.
 fn daemon_stops(cluster: &Cluster) -> Result<()> {
     let node = cluster.node();
@@ -123,12 +130,7 @@ fn daemon_stops(cluster: &Cluster) -> Result<()> {
         wait::throughout(Duration::from_secs(8), "the port answers", || node.api_ready())?;
         copies.iter().try_for_each(|copy| node.kill(copy))
     };
-    let two_run = || {
-        wait::until("two apiservers run", || {
-            ensure!(node.copies(APISERVER).len() == 2, "one does");
-            Ok(())
-        })
-    };
+    let two_run = || wait_until_two_run(cluster);
     let is_served_by_newest = || {
         node.wait_for_status(APISERVER, "is served anew", |w| {
             w.active == w.assigned && w.assigned != w.last_known_good
@@ -170,6 +172,15 @@ fn old_pod_goes(cluster: &Cluster) -> Result<()> {
         cluster.kubectl(&format!("delete pod/{} --request-timeout=0", old.pod))?;
         node.wait_for_status(APISERVER, "has fallen back", |w| w.served_by == "checkpoint")?;
         surges::undo(cluster)
+    })?;
+    // This one is still on trial when the old pod ends.
+    unnoticed(cluster, || {
+        let old = node.only(APISERVER, Role::Parent)?;
+        cluster.roll_out(APISERVER, |container| Bad::NeverServes.spoil(container))?;
+        wait_until_two_run(cluster)?;
+        cluster.kubectl(&format!("delete pod/{} --request-timeout=0", old.pod))?;
+        node.wait_for_status(APISERVER, "is relieved", |w| w.served_by == "checkpoint")?;
+        surges::undo(cluster)
     })
 }
 
@@ -185,14 +196,7 @@ fn controllers(cluster: &Cluster) -> Result<()> {
     let blocked =
         node.wait_for_status(SCHEDULER, "is blocked", |w| w.reason() == Some("RolloutBlocked"))?;
     ensure!(blocked.not_steered.is_some_and(|why| why.contains("--leader-elect")));
-    wait::until("the new scheduler is stopped", || {
-        ensure!(
-            cluster
-                .kubectl("get events --field-selector reason=CheckpointStopped")?
-                .contains("both would act")
-        );
-        Ok(())
-    })?;
+    held_surges::wait_until_stopped(cluster, "--leader-elect")?;
     ensure!(node.wait_for(SCHEDULER, Role::Parent)?.id == old.id, "the old one has gone");
     cluster.undo(SCHEDULER)?;
     surges::wait_until_rolled_out(cluster, SCHEDULER)
@@ -212,10 +216,9 @@ fn rollback(cluster: &Cluster) -> Result<()> {
 /// The apiserver then calls itself from the address that the kubelet and its probes use.
 fn bind_address(cluster: &Cluster) -> Result<()> {
     let (node, places) = (cluster.node(), [Place::OffTheNode, Place::InAPod]);
-    cluster.roll_out_flag(APISERVER, "--bind-address=$(HOST_IP)")?;
-    node.wait_for_status(APISERVER, "says why it cannot steer", |w| {
-        w.not_steered.as_ref().is_some_and(|why| why.contains("different addresses"))
-    })?;
+    let old = node.only(APISERVER, Role::Parent)?;
+    held_surges::block(cluster, "--bind-address=$(HOST_IP)", "different addresses")?;
+    cluster.kubectl(&format!("delete pod/{} --wait=false", old.pod))?;
     surges::wait_until_rolled_out(cluster, APISERVER)?;
     node.wait_for_status(APISERVER, "steers again", |w| w.not_steered.is_none())?;
 

@@ -53,6 +53,11 @@ impl Cluster {
             "automountServiceAccountToken": false,
             "containers": [{"name": POD, "image": BUSYBOX}],
         }});
+        // The Service leads to the other masters too, which need a way back to the pod.
+        let (pods, first) = (network::pods(self.node().number), self.node().address());
+        for other in self.nodes().iter().skip(1) {
+            other.sh(&format!("ip route replace {pods} via {first}"))?;
+        }
         wait::quietly("the load has its objects", || self.apply(&[object.clone(), pod.clone()]))?;
         wait::quietly("its pod runs", || self.node().only(POD, Role::Parent))?;
         wait::until("the Service answers", || self.node().service_answers())
