@@ -8,8 +8,9 @@ use super::contenders::Contender;
 use super::deadline::{Deadline, Poll};
 use super::health::{Health, History};
 use super::loopback::{self, Loopback};
+use super::reconcile;
 use super::workload::Workload;
-use crate::model::{Shape, Socket, Steering};
+use crate::model::{DecisionKind, Shape, Socket, Steering};
 
 /// An apiserver is ready a little before its last caches are.
 const SETTLING: Duration = Duration::from_secs(1);
@@ -38,7 +39,16 @@ impl Steerer {
         let Some(((port, view), (present, _))) = view.zip(workload.record.port.clients()) else {
             return;
         };
-        let clients = self.successor(workload, &contenders, present).unwrap_or(present);
+        let mut clients = self.successor(workload, &contenders, present).unwrap_or(present);
+        if let Some(between) = in_the_way(&contenders, present, clients) {
+            clients = present;
+            if let Some(pod) = between.copy.pod
+                && reconcile::stop(workload, history, between.copy, Duration::ZERO)
+            {
+                let why = format!("pod {} must start again: it would get clients", pod.name);
+                workload.note(DecisionKind::Stopped, why);
+            }
+        }
         let mut loopback = clients;
         if workload.record.role.is_apiserver() {
             loopback =
@@ -76,6 +86,18 @@ impl Steerer {
         };
         moves.then_some(best.index)
     }
+}
+
+/// When the `present` listener closes, the last takes its index, and connections for the last index
+/// go to any listener. So if the `next` is last, one that does not serve must give up its index first.
+fn in_the_way<'c, 'a>(
+    contenders: &'c [Contender<'a>],
+    present: usize,
+    next: usize,
+) -> Option<&'c Contender<'a>> {
+    contenders.iter().find(|it| it.index == present && !it.claim.stays && it.serves())?;
+    let is_last = next != present && contenders.iter().all(|it| it.index <= next);
+    contenders.iter().find(|it| is_last && !it.serves() && it.listener.owners.len() == 1)
 }
 
 /// Why a component's copies must take turns at their port.

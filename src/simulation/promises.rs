@@ -202,8 +202,12 @@ fn check_stop(world: &World, leader: &Leader, id: &WorkloadId, container: &str) 
         .process
         .as_ref()
         .is_some_and(|it| it.has_lost_address && it.accepts && !it.is_ready);
+    // Its index is needed for the copy that takes the clients.
+    let app = sandbox.template.app;
+    let is_in_between = world.node.runtime.ports[app as usize].listeners.len() > 2
+        && sandbox.process.as_ref().is_some_and(|it| it.has_port && !it.serves);
     let is_allowed = match (&sandbox.pod.origin, state) {
-        _ if may_lack_loopback => true,
+        _ if may_lack_loopback || is_in_between => true,
         (Origin::Api { .. }, _) if is_idle_newcomer || is_unsteered_newcomer => true,
         (Origin::Checkpoint { revision, .. }, _) => state.active() != Some(revision),
         (_, State::FellBack { parent, .. }) => *parent == sandbox.pod.uid,

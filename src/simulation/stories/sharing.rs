@@ -99,8 +99,7 @@ fn the_old_pods_own_revision_relieves_it_while_a_bad_one_is_on_trial() {
             world.run_for(SECOND + delay);
             world.oldest_pod(Apiserver).terminating = true;
             world.run_for(10 * MINUTE);
-            // As the old listener closes the checkpoint's takes its index, and must be steered to anew.
-            assert!(world.witness.api_away_for < 50, "{behaviour:?} after {delay} ms");
+            assert_eq!(world.witness.api_away_for, 0, "{behaviour:?} after {delay} ms");
         }
     }
 }
