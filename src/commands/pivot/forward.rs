@@ -163,13 +163,13 @@ impl Run {
 
     async fn saved_parent(&self, workload: &Workload, master: &Master) -> Result<Value> {
         let api = self.api.once();
-        let pods = api.pods_on(master).await?;
-        let Some(parent) = workload.parent(&pods) else {
+        let (pods, store) = (api.pods_on(master).await?, self.node.store()?);
+        let Some(parent) = workload.parent_in(&pods, store.records()) else {
             let why = api.why_unscheduled(workload).await?;
             let why = why.as_deref().unwrap_or("see why with `kubectl describe`");
             bail!("{} has no pod on this node: {why}", workload.id);
         };
-        checkpointer::check_saved(&self.node.store()?, &workload.id, parent)?;
+        checkpointer::check_saved(&store, &workload.id, parent)?;
         Ok(parent.clone())
     }
 

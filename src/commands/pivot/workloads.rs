@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::convert::input::template;
 use crate::model::pod::items;
-use crate::model::{Component, Kind, WorkloadId, pod};
+use crate::model::{Component, Kind, Records, WorkloadId, pod};
 
 pub(super) const NAMESPACE: &str = "kube-system";
 /// The label of the DaemonSets that `pivot` made, and of their pods. It holds the component.
@@ -61,8 +61,18 @@ impl Workload {
 
     /// Its newest pod that has neither ended nor been deleted.
     pub(super) fn parent<'a>(&self, pods: &'a [Value]) -> Option<&'a Value> {
+        self.parent_in(pods, &Records::new())
+    }
+
+    /// The same, as the daemon sees it: it saves only the pod that came to the node last,
+    /// and one that it has yet to see will be that.
+    pub(super) fn parent_in<'a>(&self, pods: &'a [Value], records: &Records) -> Option<&'a Value> {
+        let known = |pod| records.get(&self.id)?.parents.get(pod::uid(pod)).map(|it| it.created);
         let live = pods.iter().filter(|pod| self.owns(pod) && is_live(pod));
-        live.max_by_key(|pod| pod["metadata"]["creationTimestamp"].as_str())
+        live.max_by_key(|pod| {
+            let (came, created) = (known(pod), pod["metadata"]["creationTimestamp"].as_str());
+            (came.is_none(), came, created.filter(|_| came.is_none()), pod::name(pod))
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::cluster::Master;
@@ -9,7 +10,7 @@ use super::workloads::{self, Workload};
 use super::{Options, address, daemon_set, diff, sharing, static_pod};
 use crate::convert::input::template;
 use crate::convert::{self, Context, Lookup, input};
-use crate::model::{Component, Snapshot};
+use crate::model::{Component, Parent, Record, Snapshot};
 use crate::observe::cri;
 use crate::store::Layout;
 
@@ -64,6 +65,22 @@ fn a_static_pod_becomes_a_daemon_set_for_any_master() {
     sharing::disable(&mut shared["spec"]["template"]);
     shared["spec"]["updateStrategy"]["rollingUpdate"] = json!({"maxUnavailable": 1, "maxSurge": 0});
     assert_eq!(made.object, shared);
+}
+
+#[test]
+fn the_parent_is_the_pod_that_came_to_the_node_last() {
+    let workload = pivoted(APISERVER, FIRST);
+    let pods = ["a", "b", "c"].map(|name| {
+        let mut pod = workload.pod.clone();
+        (pod["metadata"]["name"], pod["metadata"]["uid"]) = (name.into(), name.into());
+        pod
+    });
+    let came =
+        |second| Parent { created: Timestamp::from_second(second).unwrap(), ..<_>::default() };
+    let parents = [("a".to_owned(), came(2)), ("b".to_owned(), came(1))].into();
+    let records = [(workload.id.clone(), Record { parents, ..<_>::default() })].into();
+    assert_eq!(workload.parent_in(&pods[..2], &records), Some(&pods[0]));
+    assert_eq!(workload.parent_in(&pods, &records), Some(&pods[2]));
 }
 
 #[test]
