@@ -21,6 +21,7 @@ pub(super) fn scenarios() -> Vec<Scenario> {
 
 /// Rolls out a flag with which an apiserver cannot run beside the old one.
 pub(super) fn block(cluster: &Cluster, flag: &str, cause: &str) -> Result<()> {
+    surges::wait_until_ready(cluster)?;
     cluster.roll_out(APISERVER, |container| {
         set_flag(container, flag);
         container["startupProbe"]["failureThreshold"] = json!(1);

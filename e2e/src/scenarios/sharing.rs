@@ -28,6 +28,7 @@ pub(super) fn scenarios() -> Vec<Scenario> {
         pivoted("sharing_old_pod_goes", old_pod_goes).tidy().soak(),
         pivoted("sharing_controllers", controllers).tidy().soak(),
         pivoted("sharing_rollback", rollback).tidy().soak(),
+        pivoted("sharing_low_memory", low_memory).soak(),
         pivoted("sharing_bind_address", bind_address).soak(),
         pivoted("sharing_kubelet_on_loopback", kubelet_on_loopback).soak(),
         pivoted("sharing_three_masters", three_masters).three_masters().soak(),
@@ -109,6 +110,18 @@ fn rehearsal(cluster: &Cluster) -> Result<()> {
         cluster.wait_until_settled()
     })?;
     ensure!(node.only(APISERVER, Role::Parent)?.id == parent.id, "the parent has restarted");
+    Ok(())
+}
+
+/// With no garbage collection the apiserver outgrows the least that is asked for.
+fn low_memory(cluster: &Cluster) -> Result<()> {
+    let node = cluster.node();
+    cluster.kubectl("set env daemonset/kube-apiserver GOGC=off")?;
+    surges::wait_until_rolled_out(cluster, APISERVER)?;
+    node.write("/run/meminfo", "MemAvailable: 524288 kB\n")?;
+    node.sh("mount --bind /run/meminfo /proc/meminfo")?;
+    pivot::refused(node, "rehearse kube-apiserver", "and 512 MiB is available")?;
+    ensure!(pivot::run(node, "pivot")?.contains("cannot run two of its pods"), "pivot is silent");
     Ok(())
 }
 

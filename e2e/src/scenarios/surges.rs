@@ -99,7 +99,7 @@ pub(crate) fn boot(cluster: &Cluster) -> Result<(Duration, Tally)> {
 
 /// A DaemonSet deletes at once an old pod that is not ready, as one is for up to 10 s after the
 /// kubelet starts. `sharing_old_pod_goes` is about that.
-fn wait_until_ready(cluster: &Cluster) -> Result<()> {
+pub(super) fn wait_until_ready(cluster: &Cluster) -> Result<()> {
     wait::until("the kubelet calls the apiserver's present container ready", || {
         let container = cluster.node().only(APISERVER, Role::Parent)?;
         let log = cluster.node().read("/var/log/kubelet.log")?;
