@@ -17,7 +17,7 @@ pub(crate) fn run(sandbox: &Sandbox) -> Result<()> {
             tallies.push((title, surges::measure(cluster, &Place::ALL, change)?.0));
             anyhow::Ok(())
         };
-        chapter("A power cut. No recovery can be faster than that of static pods");
+        chapter("A power cut, to time the recovery of static pods");
         let floor = recovery::reboot(cluster)?;
         cluster.wait_until_pods_are_scheduled()?;
 
@@ -32,11 +32,11 @@ pub(crate) fn run(sandbox: &Sandbox) -> Result<()> {
         step("A rollout changes a flag of the only apiserver", &|| {
             surges::good_flag(cluster, APISERVER, "--v=1")
         })?;
-        step("A rollout makes it reject every client", &|| {
+        step("A rollout makes it reject every client, and is undone", &|| {
             Bad::RejectsClients.roll_out(cluster)?;
-            show_status(cluster)
+            show_status(cluster)?;
+            surges::undo(cluster)
         })?;
-        step("The API is there to undo the rollout", &|| surges::undo(cluster))?;
 
         chapter("A power cut. The kubelet needs the API to learn that it should run the API");
         let (to_ready_api, handover) = surges::boot(cluster)?;
