@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::pod::containers_mut;
-use super::shape::component_port;
+use super::program::component_port;
 use super::workload::{Component, Role};
 
 impl Role {

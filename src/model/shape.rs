@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::model::{Component, Endpoint, Probe, Sharing, keys, launcher, node_address, pod};
+use crate::model::{Component, Endpoint, Probe, Sharing, component_port, keys, node_address, pod};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Shape {
@@ -129,17 +129,6 @@ impl Shape {
 
 /// A pod's `terminationGracePeriodSeconds`, unless it says otherwise.
 pub(crate) const DEFAULT_GRACE: u64 = 30;
-
-/// By its program, which may follow the launcher's three words and hyperkube. A label is not enough:
-/// a component's helper may share it.
-pub(crate) fn component_port(container: &Value) -> Option<(Component, u16)> {
-    let is_launched = pod::command_line(container).nth(1) == Some(launcher::ARGUMENT);
-    let programs = pod::command_line(container).skip(if is_launched { 3 } else { 0 }).take(2);
-    let component =
-        programs.filter_map(|word| word.rsplit('/').next()).find_map(Component::named)?;
-    let port = pod::flag(container, "secure-port");
-    Some((component, port.map_or(Some(component.default_port()), |port| port.parse().ok())?))
-}
 
 fn endpoint(container: &Value) -> Option<(Component, Endpoint)> {
     let (component, port) = component_port(container)?;

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::pod::{self, items};
-use super::shape::component_port;
+use super::program::component_port;
 use super::workload::Component;
 
 pub(crate) const PERMIT_PORT_SHARING: &str = "permit-port-sharing";

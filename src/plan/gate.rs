@@ -3,7 +3,6 @@
 
 use super::copies::ParentCopy;
 use super::health::Health;
-use super::steering;
 use super::workload::Workload;
 use crate::model::{Gate, PodRef, Problem, Reason, keys};
 
@@ -54,7 +53,7 @@ pub(super) fn blocked<'a>(workload: &Workload<'a>) -> Option<Blocked<'a>> {
     let has_moved =
         (had.component_port, &had.bind_address) != (wants.component_port, &wants.bind_address);
     let of_pod = |it: &ParentCopy<'_>| {
-        Some(format!("as for {}, {}", it.known.name, steering::obstacle(workload, &it.copy.shape)?))
+        Some(format!("as for {}, {}", it.known.name, workload.why_not_steered(&it.copy.shape)?))
     };
     let moved = has_moved.then(|| "they would listen on different addresses or ports".to_owned());
     let why = moved.or_else(|| of_pod(new)).or_else(|| of_pod(old))?;

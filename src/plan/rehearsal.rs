@@ -8,7 +8,6 @@ use super::blame;
 use super::choice::Recovery;
 use super::deadline::{Deadline, Timer};
 use super::health::Health;
-use super::steering;
 use super::workload::Workload;
 use crate::model::{
     DecisionKind, Rehearsal, RehearsalPhase, Rehearsed, RevisionId, RuntimePod, State,
@@ -164,8 +163,8 @@ fn choose(workload: &Workload<'_>) -> Result<RevisionId, String> {
     let obstacle = if workload.can_run_beside(&revision, parent) {
         return Ok(revision);
     } else if shape.host_network {
-        let own = steering::obstacle(workload, shape);
-        let of_revision = || steering::obstacle(workload, &workload.stored(&revision)?.shape);
+        let own = workload.why_not_steered(shape);
+        let of_revision = || workload.why_not_steered(&workload.stored(&revision)?.shape);
         own.or_else(of_revision).unwrap_or("both would want the same ports of the host".into())
     } else if record.role.has_lease() {
         "it shares no port, so its leader election is not checked".to_owned()

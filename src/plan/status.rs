@@ -3,9 +3,9 @@
 use k8s_openapi::jiff::Timestamp;
 
 use super::blame::{self, Cause};
+use super::error;
 use super::memory::Memory;
 use super::workload::Workload;
-use super::{error, steering};
 use crate::model::{Crash, RevisionId, ServedBy, State};
 
 pub(super) fn update(workload: &mut Workload<'_>, memory: &mut Memory) {
@@ -26,7 +26,7 @@ pub(super) fn update(workload: &mut Workload<'_>, memory: &mut Memory) {
     let error = error::of(workload, memory, active.as_ref());
 
     workload.record.status.not_steered =
-        assigned.as_ref().and_then(|it| steering::obstacle(workload, &workload.stored(it)?.shape));
+        assigned.as_ref().and_then(|it| workload.why_not_steered(&workload.stored(it)?.shape));
     let status = &mut workload.record.status;
     let since = &mut status.since;
     set(&mut status.assigned, assigned, &mut since.assigned, now);

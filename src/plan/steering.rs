@@ -10,7 +10,7 @@ use super::health::{Health, History};
 use super::loopback::{self, Loopback};
 use super::reconcile;
 use super::workload::Workload;
-use crate::model::{DecisionKind, Shape, Socket, Steering};
+use crate::model::{DecisionKind, Socket, Steering};
 
 /// An apiserver is ready a little before its last caches are.
 const SETTLING: Duration = Duration::from_secs(1);
@@ -98,14 +98,4 @@ fn in_the_way<'c, 'a>(
     contenders.iter().find(|it| it.index == present && !it.claim.stays && it.serves())?;
     let is_last = next != present && contenders.iter().all(|it| it.index <= next);
     contenders.iter().find(|it| is_last && !it.serves() && it.listener.owners.len() == 1)
-}
-
-/// Why a component's copies must take turns at their port.
-pub(super) fn obstacle(workload: &Workload<'_>, shape: &Shape) -> Option<String> {
-    let (_, port) = shape.component_port?;
-    let rival = workload.node.rivals.chosen_over(workload.id);
-    let fault = || workload.node.observed.ports.get(&port)?.fault.clone();
-    (shape.sharing.obstacle().map(str::to_owned))
-        .or(rival.map(|(rival, _)| format!("{rival} has the same port")))
-        .or_else(fault)
 }

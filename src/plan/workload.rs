@@ -11,7 +11,7 @@ use super::settings::Settings;
 use super::wall_clock::WallClock;
 use crate::model::{
     Action, Decision, DecisionKind, ForeignManifest, Gate, Observed, OurManifest, PodList, PodRef,
-    Record, RevisionId, Steering, StoredRevision, WorkloadId,
+    Record, RevisionId, Shape, Steering, StoredRevision, WorkloadId,
 };
 
 /// What is the same for every workload in one plan.
@@ -103,6 +103,16 @@ impl<'a> Workload<'a> {
     pub(super) fn can_run_beside(&self, revision: &RevisionId, parent: &ParentCopy<'_>) -> bool {
         let port = self.stored(revision).and_then(|it| self.copies.steered_port(&it.shape));
         port.is_some() && port == self.copies.steered_port(&parent.copy.shape)
+    }
+
+    /// Why copies of this shape must take turns at their component's port.
+    pub(super) fn why_not_steered(&self, shape: &Shape) -> Option<String> {
+        let (_, port) = shape.component_port?;
+        let rival = self.node.rivals.chosen_over(self.id);
+        let fault = || self.node.observed.ports.get(&port)?.fault.clone();
+        (shape.sharing.obstacle().map(str::to_owned))
+            .or(rival.map(|(rival, _)| format!("{rival} has the same port")))
+            .or_else(fault)
     }
 
     pub(super) fn manifests(&self) -> impl Iterator<Item = &'a OurManifest> + use<'a> {
