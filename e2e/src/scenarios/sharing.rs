@@ -293,18 +293,7 @@ fn three_masters(cluster: &Cluster) -> Result<()> {
     surges::wait_until_rolled_out(cluster, APISERVER)?;
     unnoticed_in(cluster, &places, || surges::good_flag(cluster, APISERVER, "--v=1"))?;
     unnoticed_in(cluster, &places, || {
-        cluster.roll_out(APISERVER, |container| Bad::RejectsClients.spoil(container))?;
-        let failed = || {
-            let workloads = cluster.nodes().iter().filter_map(|node| node.workload(APISERVER).ok());
-            workloads.filter(|it| it.reason() == Some("RevisionFailed")).count()
-        };
-        wait::until("one master has failed it", || {
-            Some(()).filter(|()| failed() > 0).context("none has")
-        })?;
-        wait::throughout(Duration::from_secs(30), "it goes no further", || {
-            ensure!(cluster.list("pods -l component=kube-apiserver")?.len() == 4 && failed() == 1);
-            Ok(())
-        })?;
+        Bad::RejectsClients.stop_at_one_master(cluster)?;
         surges::undo(cluster)
     })
 }

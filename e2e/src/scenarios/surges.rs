@@ -67,6 +67,27 @@ impl Bad {
         ensure!(node.copies(APISERVER).iter().any(|it| it.id == old.id), "the old pod has gone");
         Ok(())
     }
+
+    /// Rolls it out to several masters. It must stop at the first, and every old pod go on running.
+    pub(super) fn stop_at_one_master(self, cluster: &Cluster) -> Result<()> {
+        let nodes = cluster.nodes();
+        let old = nodes.iter().map(|node| node.only(APISERVER, Role::Parent));
+        let old = old.collect::<Result<Vec<_>>>()?;
+        cluster.roll_out(APISERVER, |container| self.spoil(container))?;
+        let has_stopped = || {
+            let workloads = nodes.iter().filter_map(|node| node.workload(APISERVER).ok());
+            let failed = workloads.filter(|it| it.reason() == Some("RevisionFailed")).count();
+            let pods = cluster.list(&format!("pods -l component={APISERVER}"))?.len();
+            ensure!((failed, pods) == (1, nodes.len() + 1), "{failed} failed it, with {pods} pods");
+            for (node, old) in nodes.iter().zip(&old) {
+                let runs = node.copies(APISERVER).iter().any(|it| it.id == old.id);
+                ensure!(runs, "the old pod of {} has gone", node.name);
+            }
+            Ok(())
+        };
+        wait::until("one master has failed it", has_stopped)?;
+        wait::throughout(Duration::from_secs(30), "it goes no further", has_stopped)
+    }
 }
 
 /// Makes a change under the whole load. Also gives how many of the scheduler and the controller

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::commands::{is_static, refused, run, self_hosted, wait_until_no_trace};
 use crate::cluster::{APISERVER, Cluster, Role, SCHEDULER, manifest};
-use crate::scenarios::changes::BAD_FLAG;
+use crate::scenarios::surges::{self, Bad};
 use crate::wait;
 
 pub(super) fn in_turn(cluster: &Cluster) -> Result<()> {
@@ -42,22 +42,8 @@ pub(super) fn in_turn(cluster: &Cluster) -> Result<()> {
         Ok(())
     })?;
 
-    let parents = || nodes.iter().map(|node| node.only(APISERVER, Role::Parent).ok().map(|c| c.id));
-    let before: Vec<_> = parents().collect();
-    cluster.roll_out_flag(APISERVER, BAD_FLAG)?;
-    let one_fell_back = || {
-        let untouched = parents().zip(&before).filter(|(now, before)| now == *before).count();
-        let fell_back = nodes.iter().filter(|node| {
-            node.workload(APISERVER).is_ok_and(|workload| workload.state == "fellBack")
-        });
-        let counts = (fell_back.count(), untouched);
-        ensure!(counts == (1, nodes.len() - 1), "{counts:?} fell back and were untouched");
-        Ok(())
-    };
-    wait::until("one master has fallen back", one_fell_back)?;
-    wait::throughout(cluster.pace().grace_period() * 6, "the rollout stays there", one_fell_back)?;
-    cluster.undo(APISERVER)?;
-    cluster.wait_until_settled()?;
+    Bad::Flag.stop_at_one_master(cluster)?;
+    surges::undo(cluster)?;
 
     for (index, node) in nodes.iter().enumerate() {
         run(node, "unpivot")?;
