@@ -116,12 +116,12 @@ pub(crate) fn port_number(container: &Value, port: &Value) -> Option<u16> {
     number.as_u64()?.try_into().ok()
 }
 
-/// Whether the pod is only ready once the daemon has seen it serve.
 /// Of an init container.
 pub(crate) fn is_sidecar(container: &Value) -> bool {
     container["restartPolicy"] == "Always"
 }
 
+/// Whether the pod is only ready once the daemon has seen it serve.
 pub(crate) fn has_gate(spec: &Value) -> bool {
     items(&spec["readinessGates"]).any(is_gate)
 }

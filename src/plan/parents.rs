@@ -55,7 +55,7 @@ pub(super) fn follow(
         parent.phase = ParentPhase::Terminating;
         pods.iter().any(|pod| pod.uid == *uid)
             || observed.runtime.is_none()
-            || in_runtime(uid).is_some_and(|pod| pod.ready || pod.is_alive())
+            || in_runtime(uid).is_some_and(RuntimePod::may_run)
     });
     refreshes.0.retain(|uid, _| record.parents.contains_key(uid));
     for pod in &pods {

@@ -124,24 +124,25 @@ impl Run {
         }
         let install = installed.is_none().then_some(checkpointer);
         let mut plan = Plan { master, install, moves, upgrades: Vec::new(), remarks: Vec::new() };
-        let joined = plan.moves.iter().map(|step| Some(step.workload.clone()));
-        let mut joined: Vec<_> = joined.collect();
+        // Only a run with nothing to move looks again at the workloads of an earlier one.
+        let mut self_hosted = Vec::new();
         for component in ORDER.into_iter().filter(|_| plan.moves.is_empty()) {
-            joined.push(Workload::find(&workloads, component, &pods)?);
+            self_hosted.extend(Workload::find(&workloads, component, &pods)?);
         }
-        for workload in joined.iter().flatten().filter(|it| sharing::surges(&it.object)) {
+        let on_this_node = plan.moves.iter().map(|step| &step.workload).chain(&self_hosted);
+        for workload in on_this_node.filter(|it| sharing::surges(&it.object)) {
             if let Err(why) = self.check_room(workload, &pods, &plan.master).await {
                 plan.remarks.push(surge::unfit(workload, &format!("{why:#}")));
             }
         }
         if shares_ports {
-            self.plan_sharing(&mut plan, &workloads, &pods).await?;
+            self.plan_sharing(&mut plan, self_hosted, &pods).await;
         }
         Ok(plan)
     }
 
     /// A DaemonSet that cannot share its port still works, so nothing is refused for that.
-    async fn plan_sharing(&self, plan: &mut Plan, all: &[Workload], pods: &[Value]) -> Result<()> {
+    async fn plan_sharing(&self, plan: &mut Plan, self_hosted: Vec<Workload>, pods: &[Value]) {
         let Plan { master, moves, upgrades, remarks, .. } = plan;
         let mut shared = async |workload: &Workload| {
             let shared = self.shared(workload, pods, master).await;
@@ -152,18 +153,15 @@ impl Run {
         for Move { workload, shared: slot, .. } in moves.iter_mut().filter(|step| step.is_new) {
             *slot = shared(workload).await;
         }
-        for component in ORDER.into_iter().filter(|_| moves.is_empty()) {
-            let is_behind = |it: &Workload| {
-                let is_done = pod::has_gate(&it.pod["spec"]) && sharing::surges(&it.object);
-                it.is_made_by_pivot() && it.parent(pods).is_some() && !is_done
-            };
-            if let Some(from) = Workload::find(all, component, pods)?.filter(is_behind)
-                && let Some(to) = shared(&from).await
-            {
+        let is_behind = |it: &Workload| {
+            let is_done = pod::has_gate(&it.pod["spec"]) && sharing::surges(&it.object);
+            it.is_made_by_pivot() && it.parent(pods).is_some() && !is_done
+        };
+        for from in self_hosted.into_iter().filter(is_behind) {
+            if let Some(to) = shared(&from).await {
                 upgrades.push(Upgrade { from, to });
             }
         }
-        Ok(())
     }
 
     /// An image that is not here yet is no reason to refuse: the new pod pulls it.
