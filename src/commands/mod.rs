@@ -15,6 +15,7 @@ macro_rules! tell {
 }
 
 mod adoption;
+mod backup;
 mod completions;
 mod crash_log;
 mod daemon;
@@ -35,6 +36,7 @@ mod purge;
 mod rehearse;
 mod render;
 mod rescue;
+mod restore;
 mod rollback;
 mod status;
 mod unpivot;
@@ -72,6 +74,10 @@ enum Command {
     Rollback(rollback::Args),
     /// Write a revision as a plain static pod, with its files, for editing
     Export(export::Args),
+    /// Write one archive from which this master's control plane can boot on a fresh disk
+    Backup(backup::Args),
+    /// Put a backup's files in place
+    Restore(restore::Args),
     /// Activate and judge nothing until `resume`
     Pause(pause::PauseArgs),
     /// End a pause
@@ -115,6 +121,8 @@ pub fn run() -> ExitCode {
         Some(Command::Rehearse(args)) => rehearse::run(&args),
         Some(Command::Rollback(args)) => rollback::run(&args),
         Some(Command::Export(args)) => export::run(&args),
+        Some(Command::Backup(args)) => backup::run(&args),
+        Some(Command::Restore(args)) => restore::run(&args),
         Some(Command::Pause(args)) => pause::pause(&args),
         Some(Command::Resume(args)) => pause::resume(&args),
         Some(Command::Forget(args)) => forget::run(&args),

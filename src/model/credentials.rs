@@ -1,4 +1,4 @@
-//! What is known of the credentials that a boot depends on: dates and paths, never a file's content.
+//! What is known of the credentials that a boot depends on: dates, paths and digests, never a file's content.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::reason::{Finding, Reason};
 use super::record::Records;
-use super::revision::RevisionId;
+use super::revision::{Digest, RevisionId};
 use super::workload::WorkloadId;
 
 pub(crate) type Revisions = BTreeSet<(WorkloadId, RevisionId)>;
@@ -16,6 +16,8 @@ pub(crate) struct Credentials {
     pub(crate) certificates: BTreeSet<Certificate>,
     /// The revisions whose way into the API is a token that dies with the parent.
     pub(crate) bound: Revisions,
+    /// Of each key for etcd's encryption that an apiserver takes from the API, and so from etcd.
+    pub(crate) encryption_keys: BTreeSet<Digest>,
     /// Those that were looked at.
     pub(crate) read: Revisions,
 }

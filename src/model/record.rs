@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::reason::Problem;
 use crate::model::{
-    ParentName, PortRecord, Rehearsal, RehearsalPhase, Rehearsed, RevisionId, Role, WorkloadId,
+    Digest, ParentName, PortRecord, Rehearsal, RehearsalPhase, Rehearsed, RevisionId, Role,
+    WorkloadId,
 };
 
 pub(crate) type Records = BTreeMap<WorkloadId, Record>;
@@ -233,6 +234,9 @@ pub(crate) struct Orders {
     /// Each with when it was given. The daemon follows one only once.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) rehearsals: BTreeMap<WorkloadId, Timestamp>,
+    /// Of each saved key for etcd's encryption that the latest backup holds.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) backed_up_keys: BTreeSet<Digest>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

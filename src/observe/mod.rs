@@ -11,6 +11,7 @@ pub(crate) mod disk;
 mod etcd;
 mod fault_log;
 mod grpc;
+pub(crate) mod host_paths;
 pub(crate) mod listeners;
 pub(crate) mod mounts;
 mod probe;

@@ -58,10 +58,12 @@ pub(crate) enum FoundKind {
     Other,
 }
 
-/// The real disk. It follows no symbolic link below the store's folder, nor among the temporary
-/// files that it may remove. Elsewhere it does, as the kubelet does in the manifest folder.
+/// The real disk. It follows no symbolic link below a root, nor among the temporary files that it
+/// may remove. Elsewhere it does, as the kubelet does in the manifest folder and for a host path.
 pub(crate) struct HostDisk {
     store: PathBuf,
+    /// The store's folder, and the paths of a backup.
+    roots: Vec<PathBuf>,
     is_paused: AtomicBool,
     is_cancelled: AtomicBool,
 }
@@ -72,7 +74,13 @@ const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 
 impl HostDisk {
     pub(crate) fn new(layout: &Layout) -> Self {
-        Self { store: layout.store.clone(), is_paused: false.into(), is_cancelled: false.into() }
+        Self::with_roots(layout, Vec::new())
+    }
+
+    pub(crate) fn with_roots(layout: &Layout, mut roots: Vec<PathBuf>) -> Self {
+        let store = layout.store.clone();
+        roots.push(store.clone());
+        Self { store, roots, is_paused: false.into(), is_cancelled: false.into() }
     }
 
     /// While it is paused, every operation waits.
@@ -95,13 +103,15 @@ impl HostDisk {
         if self.is_cancelled.load(Ordering::Relaxed) {
             return Err(rustix::io::Errno::CANCELED.into());
         }
+        let name = if path == "/" { Some(OsStr::new(".")) } else { path.file_name() };
         let (parent, name) =
-            path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
-        let Ok(inside) = parent.strip_prefix(&self.store) else {
+            (path.parent().unwrap_or(path), name.ok_or(io::ErrorKind::InvalidInput)?);
+        let root = self.roots.iter().filter(|root| path.starts_with(root)).max();
+        let Some((root, Ok(inside))) = root.map(|root| (root, parent.strip_prefix(root))) else {
             let follow = !path.iter().any(|element| is_temporary(&element.to_string_lossy()));
             return Ok((fs::open(parent, FOLDER, Mode::empty())?, name, follow));
         };
-        let mut folder = fs::open(&self.store, FOLDER, Mode::empty())?;
+        let mut folder = fs::open(root, FOLDER, Mode::empty())?;
         for element in inside {
             folder = fs::openat(&folder, element, FOLDER | OFlags::NOFOLLOW, Mode::empty())?;
         }

@@ -87,7 +87,7 @@ impl dyn Disk + '_ {
     }
 
     /// A link cannot be opened, and is durable with its name.
-    fn sync_entry(&self, path: &Path, entry: &Entry) -> io::Result<()> {
+    pub(super) fn sync_entry(&self, path: &Path, entry: &Entry) -> io::Result<()> {
         if matches!(entry, Entry::Link(_)) { Ok(()) } else { self.sync(path) }
     }
 }

@@ -30,15 +30,7 @@ impl Store {
         revision: &RevisionId,
         folder: &Path,
     ) -> Result<Export> {
-        let resolved = |path: &Path| path.ancestors().find_map(|path| path.canonicalize().ok());
-        for (taken, why) in [
-            (&self.layout.store, "the store, which the daemon may erase"),
-            (&self.layout.manifests, "the kubelet's manifest folder, which is for manifests alone"),
-        ] {
-            let both = resolved(folder).zip(taken.canonicalize().ok());
-            let is_inside = both.is_some_and(|(folder, taken)| folder.starts_with(taken));
-            ensure!(!is_inside, "{} is in {why}: choose another folder", folder.display());
-        }
+        self.check_outside(folder)?;
         ensure!(
             self.disk.names(folder)?.is_empty(),
             "{} is not empty: choose another folder",

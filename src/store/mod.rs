@@ -4,6 +4,7 @@
 
 mod apply;
 mod atomic;
+pub(crate) mod backup;
 mod change;
 mod disk;
 mod entries;
@@ -27,10 +28,10 @@ mod verify;
 pub(crate) mod watchdog;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::rand::GetRandomFlags;
 
 pub(crate) use self::apply::{Outcome, fault};
@@ -135,6 +136,20 @@ impl Store {
         let names = self.disk.names(root)?;
         if let Some(other) = names.iter().find(|name| !is_ours(name) && *name != "lost+found") {
             bail!("{} is not a checkpoint store, and not empty: it holds {other}", root.display());
+        }
+        Ok(())
+    }
+
+    /// For a path that an operator names.
+    pub(crate) fn check_outside(&self, path: &Path) -> Result<()> {
+        let resolved = |path: &Path| path.ancestors().find_map(|path| path.canonicalize().ok());
+        for (taken, why) in [
+            (&self.layout.store, "the store, which the daemon may erase"),
+            (&self.layout.manifests, "the kubelet's manifest folder, which is for manifests alone"),
+        ] {
+            let both = resolved(path).zip(taken.canonicalize().ok());
+            let is_inside = both.is_some_and(|(path, taken)| path.starts_with(taken));
+            ensure!(!is_inside, "{} is in {why}: choose another path", path.display());
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! The daemon's binary, against an apiserver and a runtime that misbehave on request.
 #![cfg(test)]
 
+mod backup;
 mod bad_apiserver;
 mod bad_runtime;
 mod bootkube;

@@ -1,12 +1,14 @@
 //! What the commands that work with no API have in common.
 
 mod changes;
+mod contents;
 mod erase;
 mod local_node;
 
 use anyhow::{Context, Result, bail};
 
 pub(crate) use self::changes::changes;
+pub(crate) use self::contents::describe_backup;
 pub(crate) use self::erase::{check_has_no_parent, forget, forget_component, purge, standing_in};
 pub(crate) use self::local_node::{LocalNode, NodeView};
 use crate::model::{Origin, Record, RevisionId, RuntimePod, WorkloadId};

@@ -116,6 +116,10 @@ impl Digest {
         }))
     }
 
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+
     /// The first ten digits: enough to tell apart the few things that share a folder.
     pub(crate) fn short(&self) -> &str {
         self.0.get(..RevisionId::LENGTH).unwrap_or(&self.0)

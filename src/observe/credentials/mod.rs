@@ -1,4 +1,4 @@
-//! Finds the certificates that a boot depends on, and the revisions that live on a pod-bound token.
+//! Finds the certificates and keys that a boot depends on, and the revisions that live on a pod-bound token.
 
 #[cfg(test)]
 mod tests;
@@ -10,14 +10,15 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
-use crate::convert::SERVICE_ACCOUNT_PATH;
+use crate::convert::{SERVICE_ACCOUNT_PATH, input};
 use crate::model::pod::{items, text};
 use crate::model::{
-    Certificate, Credentials, Draft, Entry, Records, RevisionId, WorkloadId, pod, revisions_at_boot,
+    Certificate, Credentials, Digest, Draft, Entry, Records, RevisionId, WorkloadId, pod,
+    revisions_at_boot,
 };
 use crate::observe::api::KUBELET_FILES;
 use crate::observe::certificate::expiry;
-use crate::observe::mounts::kubeconfig::{beside, configuration, in_use, kubeconfig_path};
+use crate::observe::mounts::kubeconfig::{beside, configuration, flag, in_use, kubeconfig_path};
 use crate::observe::mounts::{File, Files};
 use crate::store::Layout;
 
@@ -49,6 +50,7 @@ impl Credentials {
         for container in pod::containers(&snapshot.pod) {
             self.follow(Files::Container { draft, container }, named_paths(container), owner);
         }
+        self.encryption_keys.extend(saved_encryption_keys(draft));
         if lives_on_bound_token(draft) {
             self.bound.insert((workload.clone(), revision.clone()));
         }
@@ -61,7 +63,7 @@ impl Credentials {
             let Some(file) = files.open(&path) else { continue };
             // By what was found, since `..` can spell one path in ever new ways.
             let (File::Host(_, bytes) | File::Saved(_, bytes)) = &file else { continue };
-            if seen.insert(crate::model::Digest::of(bytes)) {
+            if seen.insert(Digest::of(bytes)) {
                 let named = self.note(&file, owner);
                 paths.extend(named.iter().map(|name| beside(&path, name)));
             }
@@ -94,12 +96,26 @@ impl Credentials {
 type Owner<'a> = Option<(&'a WorkloadId, &'a RevisionId)>;
 
 /// Every absolute path in a container's command and variables, and its mount points, which may be files.
-fn named_paths(container: &Value) -> Vec<PathBuf> {
+pub(super) fn named_paths(container: &Value) -> Vec<PathBuf> {
     let variables = items(&container["env"]).map(|variable| text(&variable["value"]));
     let mounts = items(&container["volumeMounts"]).map(|mount| text(&mount["mountPath"]));
     let words = pod::command_line(container).chain(variables).chain(mounts);
     let parts = words.flat_map(|word| word.split(['=', ',', ':', ' ', '\n', '"', '\'']));
     parts.filter(|part| part.starts_with('/')).map(PathBuf::from).collect()
+}
+
+/// A provider without `keys`, such as a KMS, keeps its key elsewhere.
+fn saved_encryption_keys(draft: &Draft) -> Vec<Digest> {
+    let file = pod::containers(&draft.snapshot.pod).find_map(|container| {
+        let path = flag(container, "encryption-provider-config")?;
+        Files::Container { draft, container }.open(Path::new(&path))
+    });
+    let Some(File::Saved(_, bytes)) = file else { return Vec::new() };
+    let config = input::first_document(&bytes).unwrap_or_default();
+    let providers = items(&config["resources"]).flat_map(|resource| items(&resource["providers"]));
+    let settings = providers.filter_map(Value::as_object).flat_map(|provider| provider.values());
+    let keys = settings.flat_map(|settings| items(&settings["keys"]));
+    keys.map(|key| Digest::of(text(&key["secret"]).as_bytes())).collect()
 }
 
 /// Admission gives a token even to a pod that has a kubeconfig and will never read it.

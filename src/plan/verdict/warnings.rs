@@ -23,8 +23,20 @@ pub(super) fn of(facts: &Facts<'_>) -> Vec<Finding> {
                  essential would not stand in. Raise the kubelet's maxPods, or run fewer pods here."
         ))
     });
-    let problems = [unknown, unheld(facts).filter(|_| is_observed), no_slot];
+    let problems =
+        [unknown, unheld(facts).filter(|_| is_observed), no_slot, key_not_backed_up(facts)];
     problems.into_iter().flatten().map(Problem::about_node).chain(expiring(facts)).collect()
+}
+
+fn key_not_backed_up(facts: &Facts<'_>) -> Option<Problem> {
+    let is_held = facts.credentials.encryption_keys.is_subset(&facts.disk.orders.backed_up_keys);
+    (!is_held).then(|| {
+        Reason::EncryptionKeyNotBackedUp.because(
+            "The apiserver takes a key for etcd's encryption from etcd itself, and no backup of \
+             this node holds it. Without this disk, a snapshot of etcd may be unreadable. Run \
+             `pod-checkpointer backup --to FILE`, and keep the file elsewhere.",
+        )
+    })
 }
 
 fn unheld(facts: &Facts<'_>) -> Option<Problem> {

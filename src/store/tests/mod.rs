@@ -1,5 +1,6 @@
 //! The store under faults: on a disk in memory, and on the real one for what only that can show.
 
+mod backup;
 mod crashes;
 mod damage;
 mod host;
