@@ -328,7 +328,9 @@ fn input_without_bound_is_refused() {
     render(vec![b' '; (32 << 20) + 1]).assert_failed("over 32 MiB");
     render("a: ".to_owned() + &"[".repeat(100_000)).assert_failed("nested");
     render("- ".repeat(100_000)).assert_failed("nested");
-    render("{\"a\":".repeat(100_000)).assert_failed("recursion limit");
+    render("{\"a\":".repeat(100_000)).assert_failed("nested");
+    render("{}".to_owned() + &"{\"a\":".repeat(100_000)).assert_failed("recursion limit");
+    render("{}".repeat(2_000_001)).assert_failed("two million values");
     render("a: &a [*a]").assert_failed("aliased without bound");
 
     let mut laughs = "a0: &a0 ha\n".to_owned();
@@ -341,4 +343,64 @@ fn input_without_bound_is_refused() {
     render(wide).assert_failed("aliased without bound");
     let one_of_many = format!("---\na: &a {}\nb: [{}]\n", "x".repeat(1 << 16), "*a, ".repeat(200));
     render(one_of_many.repeat(6)).assert_failed("aliased without bound");
+}
+
+#[test]
+fn a_kind_that_no_cluster_serves_is_refused_and_a_custom_one_is_passed_over() {
+    let with = |version, kind| render(format!("{WEB}---\napiVersion: {version}\nkind: {kind}\n"));
+    for (version, kind) in [
+        ("app/v1", "DaemonSet"),
+        ("apps/v2", "DaemonSet"),
+        ("apps.k8s.io/v1", "DaemonSet"),
+        ("extensions/v1beta1", "DaemonSet"),
+        ("v1", "DaemonSet"),
+        ("V1", "Pod"),
+        ("v1", "pod"),
+        ("v1", "Secrets"),
+    ] {
+        with(version, kind).assert_failed(&format!("{version} has no kind {kind:?}"));
+    }
+    for (version, kind) in [
+        ("apps.kruise.io/v1alpha1", "DaemonSet"),
+        ("events.k8s.io/v1", "Event"),
+        ("rbac.authorization.k8s.io/v1", "Role"),
+        ("policy/v1", "PodDisruptionBudget"),
+    ] {
+        assert_eq!(with(version, kind).json(), render(WEB).json());
+    }
+}
+
+#[test]
+fn a_lone_dash_is_a_word_and_changes_no_other() {
+    let words = render(pod("future: [-, a-, '-,', \"-]\", {b: -}, [-], -]")).json();
+    assert_eq!(words["spec"]["future"], json!(["-", "a-", "-,", "-]", {"b": "-"}, ["-"], "-"]));
+}
+
+#[test]
+fn an_unknown_field_and_a_namespace_that_does_not_count_get_a_warning() {
+    let remarks = run(&["-f", "-"], pod("hostNetwrok: true")).remarks;
+    assert!(remarks.contains("spec.hostNetwrok: kubectl refuses"), "{remarks}");
+    assert!(remarks.contains("--namespaces"), "{remarks}");
+    assert!(!run(&["-f", "-", "-n", "kube-system"], WEB).remarks.contains("warning"));
+}
+
+#[test]
+fn a_small_pod_that_would_make_a_huge_checkpoint_is_refused() {
+    let with = |container: Value, others: &str| {
+        let spec = json!({"containers": [container]});
+        let pod =
+            json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": spec});
+        render(format!("{pod}{others}"))
+    };
+    let long = "x".repeat(100_000);
+    for command in [json!(["$(A)".repeat(30_000)]), json!(vec!["$(A)"; 30_000])] {
+        let (env, probe) =
+            (json!([{"name": "A", "value": long}]), json!({"exec": {"command": command}}));
+        with(json!({"name": "c", "image": "i", "env": env, "livenessProbe": probe}), "")
+            .assert_failed("livenessProbe.exec.command: it expands to over 2 MiB");
+    }
+    let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "m"}, "data": {"k": long}});
+    let sources = vec![json!({"configMapRef": {"name": "m"}}); 30_000];
+    with(json!({"name": "c", "image": "i", "envFrom": sources}), &map.to_string())
+        .assert_failed("exceed 128 MiB");
 }

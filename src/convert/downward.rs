@@ -24,12 +24,15 @@ impl Converter<'_, '_> {
         source: &Value,
         container: &str,
     ) -> Option<Answer> {
+        self.has_room().then_some(())?;
         let answer = match (&source["fieldRef"], &source["resourceFieldRef"]) {
             (Value::Null, Value::Null) => Err("this kind of source is unknown; use another".into()),
             (Value::Null, selector) => resource(self.parent, selector, container),
             (selector, _) => pod_field(self.parent, text(&selector["fieldPath"])),
         };
-        answer.map_err(|why| self.refuse(field, why)).ok()
+        let answer = answer.map_err(|why| self.refuse(field, why)).ok()?;
+        let size = if let Answer::Frozen(value) = &answer { value.len() } else { 0 };
+        self.may_copy(field, size).then_some(answer)
     }
 }
 

@@ -50,10 +50,19 @@ impl Converter<'_, '_> {
             self.refuse_hidden_sub_paths(field, container, &hidden);
         }
         for probe in PROBES {
-            let words = container.pointer_mut(&format!("{probe}/exec/command"));
-            for word in words.and_then(Value::as_array_mut).into_iter().flatten() {
-                let meant = probe_word(text(word), items(&parents_env).as_slice());
-                if needs_launcher || meant != probe_word(text(word), &env) {
+            let Some(Value::Array(words)) = container.pointer_mut(&format!("{probe}/exec/command"))
+            else {
+                continue;
+            };
+            let field = format!("{field}{}.exec.command", probe.replace('/', "."));
+            let command = |env| probe_command(words.iter().map(text), env);
+            let Some(meant) = command(items(&parents_env).as_slice()) else {
+                self.refuse(&field, "it expands to over 2 MiB, which no process can be given");
+                continue;
+            };
+            let unescaped = command(&env).filter(|_| !needs_launcher).unwrap_or_default();
+            for (index, (word, meant)) in words.iter_mut().zip(meant).enumerate() {
+                if unescaped.get(index) != Some(&meant) && self.may_copy(&field, meant.len()) {
                     *word = escape(&meant).into();
                 }
             }
@@ -189,9 +198,18 @@ fn publish(variables: &[Variable]) -> (Vec<Value>, BTreeSet<&str>) {
 }
 
 /// The kubelet expands an exec probe against the raw `value` fields alone (`prober/prober.go`).
-pub(crate) fn probe_word(word: &str, env: &[Value]) -> String {
-    let expanded = expansion::expand(word, |name| {
-        Some(text(&env.iter().rfind(|entry| entry["name"] == name)?["value"]).as_bytes())
-    });
-    String::from_utf8_lossy(&expanded).into_owned()
+/// `None` if no process could be given the result.
+pub(crate) fn probe_command<'a>(
+    words: impl Iterator<Item = &'a str>,
+    env: &[Value],
+) -> Option<Vec<String>> {
+    let values: BTreeMap<&str, &str> =
+        env.iter().map(|entry| (text(&entry["name"]), text(&entry["value"]))).collect();
+    let mut room = expansion::LONGEST_COMMAND;
+    let expand = |word| {
+        let expanded = expansion::expand(word, |name| Some(values.get(name)?.as_bytes()))?;
+        room = room.checked_sub(expanded.len())?;
+        Some(String::from_utf8_lossy(&expanded).into_owned())
+    };
+    words.map(expand).collect()
 }

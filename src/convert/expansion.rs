@@ -7,8 +7,15 @@ enum Piece<'a> {
     Reference(&'a str),
 }
 
+/// Linux's usual limit for a command line and its variables together.
+pub(super) const LONGEST_COMMAND: usize = 2 << 20;
+
 /// Expands in one pass: `$$` gives `$`, and a reference to an unknown name stays as it is.
-pub(crate) fn expand<'v>(template: &str, lookup: impl Fn(&str) -> Option<&'v [u8]>) -> Vec<u8> {
+/// `None` if no process could be given the result.
+pub(crate) fn expand<'v>(
+    template: &str,
+    lookup: impl Fn(&str) -> Option<&'v [u8]>,
+) -> Option<Vec<u8>> {
     let mut expanded = Vec::new();
     for piece in pieces(template) {
         match piece {
@@ -18,8 +25,9 @@ pub(crate) fn expand<'v>(template: &str, lookup: impl Fn(&str) -> Option<&'v [u8
                 None => expanded.extend(format!("$({name})").bytes()),
             },
         }
+        (expanded.len() <= LONGEST_COMMAND).then_some(())?;
     }
-    expanded
+    Some(expanded)
 }
 
 /// The names that a template refers to.
@@ -65,7 +73,7 @@ mod tests {
             "EMPTY" => Some(b"".as_slice()),
             _ => None,
         };
-        String::from_utf8(expand(template, lookup)).unwrap()
+        String::from_utf8(expand(template, lookup).unwrap()).unwrap()
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! Puts the launcher in front of a container whose variables cannot all stand in a manifest.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use super::NoteKind::Rewritten;
@@ -97,14 +99,14 @@ impl Converter<'_, '_> {
 /// The launcher replays every definition. Those that only the kubelet can resolve it inherits,
 /// under an alias added to `env` where their own name is refused or comes to mean something else.
 fn environment(variables: &[Variable], env: &mut Vec<Value>) -> Environment {
+    let last: BTreeMap<_, _> = variables.iter().map(|it| &it.name).zip(0..).collect();
     let definitions = variables.iter().enumerate().map(|(index, Variable { name, source })| {
         let definition = match source {
             Source::Template(template) => Definition::Template(template.clone()),
             Source::Plain(value) => Definition::bytes(value.as_bytes()),
             Source::Secret(value) => Definition::bytes(value),
             Source::Kubelet(from) => {
-                let is_last = variables[index + 1..].iter().all(|later| later.name != *name);
-                if is_last && is_strict_name(name) {
+                if last.get(name) == Some(&index) && is_strict_name(name) {
                     Definition::Inherited(name.clone())
                 } else {
                     let alias = format!("POD_CHECKPOINTER_ALIAS_{index}");

@@ -8,6 +8,7 @@ mod expansion;
 mod fields;
 pub(crate) mod input;
 mod launch;
+mod mounts;
 mod objects;
 mod projection;
 mod quantity;
@@ -26,13 +27,21 @@ use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
 pub(crate) use self::api_address::{SERVICE_ACCOUNT_PATH, is_api_client};
-pub(crate) use self::env::probe_word;
+pub(crate) use self::env::probe_command;
+use self::mounts::Mounts;
 pub(crate) use self::objects::named_keys;
 pub(crate) use self::quantity::{requested, thousandths};
 pub(crate) use self::resolve::resolve;
 use crate::model::{
     Access, Digest, Draft, Entry, ImageConfig, Kind, RelativePath, Role, Snapshot, WorkloadId, pod,
 };
+
+/// A small pod can name one large object, or one long variable, any number of times.
+const MOST_COPIED_MIB: usize = 128;
+/// What a key or a mount costs, however little it holds.
+const ENTRY_BYTES: usize = 128;
+/// Each is looked up by name, one by one.
+const MOST_CONTAINERS: usize = 1000;
 
 /// A Secret or a ConfigMap in the parent's namespace, or [`ObjectRef::TRUST_BUNDLES`].
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -172,6 +181,9 @@ pub(crate) fn convert_or_list(
     if pod::items(&parent["spec"]["containers"]).len() == 0 {
         return Err(refusal("spec.containers: a pod needs at least one container".into()));
     }
+    if pod::containers(parent).count() > MOST_CONTAINERS {
+        return Err(refusal(format!("spec.containers: the limit is {MOST_CONTAINERS}")));
+    }
 
     let mut converter = Converter::new(parent, context);
     let metadata = converter.metadata();
@@ -192,6 +204,10 @@ pub(crate) fn convert_or_list(
 struct Converter<'a, 'c> {
     parent: &'a Value,
     context: &'a Context<'c>,
+    volume_names: BTreeSet<&'a str>,
+    mounts: Mounts<'a>,
+    /// In bytes.
+    copied: usize,
     draft: Draft,
     notes: Vec<Note>,
     obstacles: Vec<Obstacle>,
@@ -214,7 +230,26 @@ impl<'a, 'c> Converter<'a, 'c> {
             sources: BTreeMap::new(),
         };
         let draft = Draft { snapshot, contents: BTreeMap::new() };
-        Self { parent, context, draft, notes: Vec::new(), obstacles }
+        let volume_names = pod::items(&parent["spec"]["volumes"]).map(|it| pod::text(&it["name"]));
+        let (volume_names, mounts) = (volume_names.collect(), Mounts::of(parent));
+        Self { parent, context, volume_names, mounts, copied: 0, draft, notes: vec![], obstacles }
+    }
+
+    /// Counts what goes into the revision. Past the limit it refuses, once.
+    fn may_copy(&mut self, field: &str, bytes: usize) -> bool {
+        let had_room = self.has_room();
+        self.copied = self.copied.saturating_add(bytes);
+        if had_room && !self.has_room() {
+            self.refuse(
+                field,
+                format!("the pod's files and variables exceed {MOST_COPIED_MIB} MiB"),
+            );
+        }
+        self.has_room()
+    }
+
+    fn has_room(&self) -> bool {
+        self.copied <= MOST_COPIED_MIB << 20
     }
 
     fn note(&mut self, kind: NoteKind, field: impl Into<String>, why: impl Into<String>) {
@@ -251,7 +286,7 @@ impl<'a, 'c> Converter<'a, 'c> {
     fn free_volume_name(&self, wanted: &str) -> String {
         let mut name = wanted.to_owned();
         let mut attempt = 1;
-        while pod::items(&self.parent["spec"]["volumes"]).any(|volume| volume["name"] == name) {
+        while self.volume_names.contains(name.as_str()) {
             attempt += 1;
             name = format!("{wanted}-{attempt}");
         }

@@ -6,7 +6,7 @@ use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
 
-use super::{Converter, Lookup, ObjectKind, ObjectRef, Obstacle, members};
+use super::{Converter, ENTRY_BYTES, Lookup, ObjectKind, ObjectRef, Obstacle, members};
 use crate::model::pod::{items, text};
 use crate::model::{Digest, pod};
 
@@ -88,13 +88,15 @@ impl<'c> Converter<'_, 'c> {
         let object = selector.object(self.parent);
         let optional = selector.fields["optional"] == true;
         let obstacle = match (self.context.objects)(&object) {
+            Lookup::Found(_) if !self.has_room() => return None,
             Lookup::Found(found) => {
                 let plain = members(&found["data"])
                     .map(|(key, value)| (key, (text(value), object.kind == ObjectKind::Secret)));
                 let binary = members(&found["binaryData"])
                     .filter(|_| purpose == Purpose::Files)
                     .map(|(key, value)| (key, (text(value), true)));
-                let values = plain.chain(binary).collect();
+                let values: BTreeMap<_, _> = plain.chain(binary).collect();
+                self.may_copy(field, values.len() * ENTRY_BYTES).then_some(())?;
                 return Some(Data { object, optional, values });
             }
             Lookup::Absent if optional => return None,
@@ -113,6 +115,7 @@ impl<'c> Converter<'_, 'c> {
     pub(super) fn value(&mut self, field: &str, data: &Data<'_>, key: &str) -> Option<Vec<u8>> {
         let object = &data.object;
         let bytes = match data.values.get(key) {
+            Some((value, _)) if !self.may_copy(field, value.len()) => return None,
             Some((value, false)) => value.as_bytes().to_vec(),
             Some((value, true)) => {
                 // Go's decoder skips line breaks. Our decoder's error would quote a byte.

@@ -27,17 +27,19 @@ pub(crate) fn resolve(
                 let bytes = BASE64_STANDARD.decode(value).ok();
                 Some(OsString::from_vec(bytes.with_context(|| format!("{name} is not base64"))?))
             }
-            Definition::Template(template) => Some(expand(&template, &defined)),
+            Definition::Template(template) => Some(expand(&template, &defined)?),
             Definition::Inherited(alias) => inherited.remove(OsStr::new(&alias)),
         };
         defined.extend(value.map(|value| (name.into(), value)));
     }
-    let words = templates.iter().map(|template| expand(template, &defined)).collect();
+    let words = templates.iter().map(|template| expand(template, &defined));
+    let words = words.collect::<anyhow::Result<_>>()?;
     inherited.extend(defined);
     Ok((words, inherited))
 }
 
-fn expand(template: &str, variables: &Variables) -> OsString {
+fn expand(template: &str, variables: &Variables) -> anyhow::Result<OsString> {
     let lookup = |name: &str| variables.get(OsStr::new(name)).map(|value| value.as_bytes());
-    OsString::from_vec(expansion::expand(template, lookup))
+    let expanded = expansion::expand(template, lookup);
+    Ok(OsString::from_vec(expanded.context("a word or a variable expands to over 2 MiB")?))
 }

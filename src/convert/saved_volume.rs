@@ -5,11 +5,12 @@
 
 use serde_json::{Value, json};
 
-use super::Converter;
 use super::NoteKind::Rewritten;
+use super::mounts::{Place, inside};
 use super::projection::{Content, cleaned};
-use crate::model::pod::{containers_by_field, items, text};
-use crate::model::{Access, Digest, Entry, LiveContent, LiveFile, Mount, RelativePath, pod};
+use super::{Converter, ENTRY_BYTES};
+use crate::model::pod::{items, text};
+use crate::model::{Access, Digest, Entry, LiveContent, LiveFile, Mount, RelativePath};
 
 /// What the ServiceAccount admission plugin calls its volume, before five random characters.
 const API_ACCESS: &str = "kube-api-access";
@@ -41,10 +42,12 @@ impl Converter<'_, '_> {
         let mut folders = Vec::new();
         for (path, is_folder) in self.needed_paths(field, parents_name) {
             if is_folder {
-                files.retain(|file, _| below(&path, file).is_none());
+                let hidden: Vec<String> = inside(&files, &path).map(|it| it.0.clone()).collect();
+                hidden.iter().chain([&path]).for_each(|file| drop(files.remove(file)));
             }
-            if !files.keys().any(|file| below(file, &path).is_some()) {
-                folders.push(path);
+            let mut above = path.match_indices('/').map(|(end, _)| &path[..end]).chain([&*path]);
+            if !above.any(|file| files.contains_key(file)) {
+                folders.push(path.clone());
             }
         }
 
@@ -74,8 +77,8 @@ impl Converter<'_, '_> {
             self.add_entry(field, &format!("{root}/{path}"), Entry::Folder(folder), folder);
         }
 
-        for (field, container) in containers_by_field(spec) {
-            self.redirect_mounts(&field, container, parents_name, &name, &linked);
+        for place in self.mounts.of_volume(parents_name) {
+            self.redirect_mount(spec, place, &name, &linked);
         }
         if let Ok(root) = RelativePath::try_from(root) {
             self.draft.snapshot.mounts.insert(name, Mount::Revision(root));
@@ -91,8 +94,10 @@ impl Converter<'_, '_> {
             suffix.is_some_and(|suffix| suffix.len() == 5)
         };
         // Admission appends its volume, so an earlier one of this shape is the pod's own.
-        let mut names = items(&self.parent["spec"]["volumes"]).map(|volume| text(&volume["name"]));
-        if kind == "projected" && names.rfind(|name| is_generated(name)) == Some(name) {
+        let volumes = items(&self.parent["spec"]["volumes"]).map(|volume| text(&volume["name"]));
+        let mut names = volumes.rev();
+        let mut is_last = || names.find(|name| is_generated(name)) == Some(name);
+        if kind == "projected" && is_generated(name) && is_last() {
             self.free_volume_name(API_ACCESS)
         } else {
             name.to_owned()
@@ -104,20 +109,22 @@ impl Converter<'_, '_> {
     /// it is certainly a folder, which then hides a key of that name as it does in the parent.
     fn needed_paths(&mut self, field: &str, volume: &str) -> Vec<(String, bool)> {
         let mut needed = Vec::new();
-        for mounts in pod::containers(self.parent).map(|container| &container["volumeMounts"]) {
-            for mount in items(mounts).filter(|mount| mount["name"] == volume) {
-                let Some(base) = self.inner_path(field, text(&mount["subPath"])) else { continue };
-                let outer = cleaned(text(&mount["mountPath"]));
-                for other in items(mounts) {
-                    let inner = cleaned(text(&other["mountPath"]));
-                    if let Some(rest) = below(&outer, &inner).filter(|rest| !rest.is_empty()) {
-                        let is_whole =
-                            ["subPath", "subPathExpr"].iter().all(|f| text(&other[f]).is_empty());
-                        needed.push((cleaned(&format!("{base}/{rest}")), is_whole));
-                    }
-                }
-                needed.push((base, false));
+        for place in self.mounts.of_volume(volume) {
+            if !self.has_room() {
+                break;
             }
+            let Some(base) = self.inner_path(field, text(&place.mount["subPath"])) else {
+                continue;
+            };
+            let nested = self.mounts.nested_in(place).map(|(rest, other)| {
+                let is_whole =
+                    ["subPath", "subPathExpr"].iter().all(|f| text(&other[f]).is_empty());
+                (cleaned(&format!("{base}/{rest}")), is_whole)
+            });
+            let before = needed.len();
+            needed.extend(nested);
+            needed.push((base, false));
+            self.may_copy(field, (needed.len() - before) * ENTRY_BYTES);
         }
         needed
     }
@@ -146,40 +153,31 @@ impl Converter<'_, '_> {
         json!({"name": self.free_volume_name(&name), "downwardAPI": {"items": [item]}})
     }
 
-    fn redirect_mounts(
-        &mut self,
-        field: &str,
-        container: &mut Value,
-        from: &str,
-        to: &str,
-        linked: &[Linked],
-    ) {
-        let Some(mounts) = container.get_mut("volumeMounts").and_then(Value::as_array_mut) else {
-            return;
-        };
-        let mut nested = Vec::new();
-        for mount in mounts.iter_mut().filter(|mount| mount["name"] == from) {
-            mount["name"] = to.into();
-            mount["readOnly"] = true.into();
-            if !linked.is_empty() && !text(&mount["subPathExpr"]).is_empty() {
-                self.refuse(
-                    &format!("{field}.volumeMounts[{from}].subPathExpr"),
-                    "it cannot select from a volume with a token, a name, a UID or a limit; use subPath",
-                );
-            }
-            let base = cleaned(text(&mount["subPath"]));
-            for file in linked {
-                if file.path == base {
-                    mount["name"] = file.volume.as_str().into();
-                    mount["subPath"] = LiveFile::NAME.into();
-                } else if let Some(rest) = below(&base, &file.mount_point) {
-                    let path =
-                        format!("{}/{rest}", text(&mount["mountPath"]).trim_end_matches('/'));
-                    nested.push(json!({"name": file.volume, "mountPath": path, "readOnly": true}));
-                }
+    fn redirect_mount(&mut self, spec: &mut Value, place: Place<'_>, to: &str, linked: &[Linked]) {
+        let field = place.field();
+        if !linked.is_empty() && !text(&place.mount["subPathExpr"]).is_empty() {
+            self.refuse(
+                &format!("{field}.subPathExpr"),
+                "it cannot select from a volume with a token, a name, a UID or a limit; use subPath",
+            );
+        }
+        let has_room = self.may_copy(&field, linked.len() * ENTRY_BYTES);
+        let Some(mounts) = place.list_in(spec).filter(|_| has_room) else { return };
+        let (mut mount, base) = (place.mount.clone(), cleaned(text(&place.mount["subPath"])));
+        mount["name"] = to.into();
+        mount["readOnly"] = true.into();
+        for file in linked {
+            if file.path == base {
+                mount["name"] = file.volume.as_str().into();
+                mount["subPath"] = LiveFile::NAME.into();
+            } else if let Some(rest) = below(&base, &file.mount_point) {
+                let path = format!("{}/{rest}", text(&mount["mountPath"]).trim_end_matches('/'));
+                mounts.push(json!({"name": file.volume, "mountPath": path, "readOnly": true}));
             }
         }
-        mounts.extend(nested);
+        if let Some(slot) = mounts.get_mut(place.index) {
+            *slot = mount;
+        }
     }
 }
 

@@ -1,6 +1,8 @@
 //! What becomes of each kind of volume. Unlike an unknown field, an unknown kind is refused: the
 //! kubelet would refuse the whole manifest for it.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use super::NoteKind::Warning;
@@ -51,12 +53,11 @@ impl Converter<'_, '_> {
     pub(super) fn volumes(&mut self, spec: &mut Value) {
         let volumes = &self.parent["spec"]["volumes"];
         self.check_mounts(spec);
-        let mut kept = Vec::new();
-        for (index, volume) in items(volumes).enumerate() {
+        let (mut kept, mut names) = (Vec::new(), BTreeSet::new());
+        for volume in items(volumes) {
             let name = text(&volume["name"]);
             let field = format!("spec.volumes[{name}]");
-            if !is_dns_label(name) || items(volumes).take(index).any(|other| other["name"] == name)
-            {
+            if !is_dns_label(name) || !names.insert(name) {
                 self.refuse(&field, "the name must be a DNS label that no other volume has");
                 continue;
             }
@@ -103,7 +104,7 @@ impl Converter<'_, '_> {
     fn check_mounts(&mut self, spec: &mut Value) {
         for (field, container) in containers_by_field(spec) {
             for name in items(&container["volumeMounts"]).map(|mount| text(&mount["name"])) {
-                if !items(&self.parent["spec"]["volumes"]).any(|volume| volume["name"] == name) {
+                if !self.volume_names.contains(name) {
                     let field = format!("{field}.volumeMounts[{name}]");
                     self.refuse(&field, "the pod has no volume of this name; add it");
                 }

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use http_body_util::Empty;
 use hyper::body::Bytes;
 use hyper_util::rt::TokioIo;
@@ -16,7 +16,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::{address, cri, grpc, listeners};
-use crate::convert::probe_word;
+use crate::convert::probe_command;
 use crate::model::{Endpoint, HttpRequest, Probe, ProbeAction, ProbeResult};
 
 /// The container to probe, and the ways to reach it.
@@ -47,7 +47,8 @@ impl Probed {
                     grpc::is_serving(self.connect(endpoint).await?.1, service, *timeout).await
                 }
                 ProbeAction::Exec { command, env } => {
-                    let command = command.iter().map(|word| probe_word(word, env)).collect();
+                    let command = probe_command(command.iter().map(String::as_str), env);
+                    let command = command.context("the probe's command is too long")?;
                     Ok(self.runtime.exec(&self.container, command, *timeout).await? == 0)
                 }
             }

@@ -1,15 +1,17 @@
 //! `render`: shows what the daemon would make of a manifest, with no cluster.
 
 mod files;
+mod kinds;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::ensure;
+use anyhow::{Context as _, ensure};
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use clap::ValueEnum;
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
 use crate::commands::output::{print, to_yaml};
@@ -55,12 +57,8 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let mut outcomes = Vec::new();
     for object in &objects {
         let kind = text(&object.value["kind"]);
-        let Some(parent) = template::first_pod(&object.value) else {
-            // Or a misspelt workload would pass the guard unseen.
-            let is_known = object.value["apiVersion"] != "apps/v1" || kind == "ControllerRevision";
-            ensure!(is_known, "{}: apps/v1 has no kind {kind:?}", object.origin);
-            continue;
-        };
+        kinds::check(&object.value).with_context(|| object.origin.clone())?;
+        let Some(parent) = template::first_pod(&object.value) else { continue };
         if matches!(kind, "Pod" | "DaemonSet" | "Deployment" | "StatefulSet")
             || pod::opts_in(&parent)
         {
@@ -112,6 +110,20 @@ impl<'a> Cluster<'a> {
                 ),
             );
         }
+        let namespace = pod::namespace(&parent);
+        if namespace != "kube-system" {
+            remark(
+                "warning",
+                &format!(
+                    "metadata.namespace: the annotation counts in {namespace} only if the \
+                     checkpointer runs there, or has it in --namespaces"
+                ),
+            );
+        }
+        for field in unknown_fields(&parent) {
+            let why = "kubectl refuses this unknown field, unless the cluster is newer than we are";
+            remark("warning", &format!("{field}: {why}"));
+        }
 
         assume_trust_bundles(&mut parent);
         let mut objects = BTreeMap::from([(ObjectRef::TRUST_BUNDLES, json!({"items": []}))]);
@@ -150,6 +162,14 @@ impl<'a> Cluster<'a> {
         }
         Some(manifest(&conversion.draft.snapshot, &parent))
     }
+}
+
+/// A field of the wrong type ends the search, and is for the conversion to refuse.
+fn unknown_fields(parent: &Value) -> Vec<String> {
+    let mut fields = Vec::new();
+    let note = |path: serde_ignored::Path<'_>| fields.push(path.to_string().replace(".?", ""));
+    let _typed: Result<Pod, _> = serde_ignored::deserialize(parent, note);
+    fields
 }
 
 /// They are the cluster's own and leave no trace in a manifest, so none need be in the input.

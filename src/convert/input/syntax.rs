@@ -1,15 +1,21 @@
 //! From bytes to documents: YAML 1.1 and JSON, as kubectl reads them.
 
-use std::io::read_to_string;
+use std::io::Read;
 
 use anyhow::anyhow;
 use encoding_rs_io::DecodeReaderBytes;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, Error, Spanned};
 
-/// Of a file as JSON, with its aliases expanded. The reader's own budget is for each document.
-const LARGEST_EXPANSION: usize = 64 << 20;
-const UNBOUNDED: &str = "the input is too large, too deeply nested or aliased without bound";
+/// In one file, keys included: room for the largest bundles of custom resource definitions.
+const MOST_VALUES: usize = 2_000_000;
+const UNBOUNDED: &str = "the input is too large, too deeply nested or aliased without bound: the \
+                         limits are two million values, 64 levels and 64 MiB of text";
+/// The parser's words for what YAML 1.2 forbids and kubectl reads, as in `[-, --verbose]`.
+const LONE_DASH: &str = "plain scalar cannot start with '-'";
+/// Unicode keeps this one for a program's own use.
+const DASH: &str = "\u{fdd0}";
 
 /// A document and the line on which it starts.
 type Document = (u64, Value);
@@ -26,17 +32,31 @@ impl Fault {
 }
 
 pub(super) fn documents(bytes: &[u8]) -> Result<Vec<Document>, Fault> {
-    yaml(bytes).or_else(|fault| {
+    let mut decoded = Vec::new();
+    let _reads_memory = DecodeReaderBytes::new(bytes).read_to_end(&mut decoded);
+    let text = str::from_utf8(&decoded).map_err(|_| {
+        let valid = decoded.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        Fault { line: 1 + line_breaks(valid), cause: "this is not UTF-8; save it as UTF-8".into() }
+    })?;
+    yaml(text).or_else(|fault| {
+        if fault.cause.starts_with(LONE_DASH) && !text.contains(DASH) {
+            return yaml_with_lone_dashes(text);
+        }
         // Some JSON is not YAML: objects in a row with no `---` between them, as jq prints them.
-        let text = read_to_string(DecodeReaderBytes::new(bytes)).unwrap_or_default();
-        if !text.trim_start().starts_with('{') {
+        if fault.cause == UNBOUNDED || !text.trim_start().starts_with('{') {
             return Err(fault);
         }
-        json(&text).map_err(|other| if fault.line > other.line { fault } else { other })
+        json(text).map_err(|other| {
+            if fault.line > other.line && other.cause != UNBOUNDED { fault } else { other }
+        })
     })
 }
 
 fn json(text: &str) -> Result<Vec<Document>, Fault> {
+    // This parser limits only the depth. Each value but the first follows one of these signs.
+    if text.matches([',', ':', '[', '{']).count() > MOST_VALUES {
+        return Err(Fault { line: 1, cause: UNBOUNDED.into() });
+    }
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Value>();
     let (mut documents, mut line, mut counted) = (Vec::new(), 1, 0);
     loop {
@@ -53,40 +73,41 @@ fn json(text: &str) -> Result<Vec<Document>, Fault> {
     }
 }
 
-fn yaml(bytes: &[u8]) -> Result<Vec<Document>, Fault> {
+fn yaml(text: &str) -> Result<Vec<Document>, Fault> {
+    // Values take hundreds of times the room of their text, so the limits are met before any is made.
+    read_yaml::<IgnoredAny>(text)?;
+    let documents = read_yaml::<Spanned<Value>>(text)?.into_iter();
+    Ok(documents.map(|document| (document.referenced.line(), document.value)).collect())
+}
+
+fn read_yaml<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, Fault> {
     let options = serde_saphyr::options! {
         legacy_octal_numbers: true,
         duplicate_keys: DuplicateKeyPolicy::LastWins,
         emit_comments: false,
         with_snippet: false,
-        // Room for the largest bundles of custom resource definitions.
         budget: serde_saphyr::budget! {
-            max_events: 4_000_000,
-            max_nodes: 2_000_000,
+            max_documents: MOST_VALUES,
+            max_events: 2 * MOST_VALUES,
+            max_nodes: MOST_VALUES,
             enforce_alias_anchor_ratio: false,
         },
     };
-    let (mut reader, mut documents, mut size) = (bytes, Vec::new(), 0);
-    for document in serde_saphyr::read_with_options::<_, Spanned<Value>>(&mut reader, options) {
-        let document = document.map_err(|error| yaml_fault(&error, bytes))?;
-        let line = document.referenced.line();
-        size += document.value.to_string().len();
-        if size > LARGEST_EXPANSION {
-            return Err(Fault { line, cause: UNBOUNDED.into() });
-        }
-        documents.push((line, document.value));
-    }
-    Ok(documents)
+    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| Fault {
+        line: error.location().map_or(1, |at| at.line()),
+        cause: yaml_cause(&error),
+    })
 }
 
-fn yaml_fault(error: &Error, bytes: &[u8]) -> Fault {
-    if matches!(error, Error::IOError { .. }) {
-        // The reader gives no position for bytes that it cannot decode.
-        let valid = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-        let cause = "this is not UTF-8; save it as UTF-8".into();
-        return Fault { line: 1 + line_breaks(valid), cause };
+/// Such a dash is hidden from the parser, and put back wherever it turns up.
+fn yaml_with_lone_dashes(text: &str) -> Result<Vec<Document>, Fault> {
+    let hide = |text: String, sign| text.replace(&format!("-{sign}"), &format!("{DASH}{sign}"));
+    let mut documents = yaml(&[',', ']', '}'].into_iter().fold(text.to_owned(), hide))?;
+    for (line, document) in &mut documents {
+        let shown = serde_json::from_str(&document.to_string().replace(DASH, "-"));
+        *document = shown.map_err(|error| Fault { line: *line, cause: cause(&error) })?;
     }
-    Fault { line: error.location().map_or(1, |at| at.line()), cause: yaml_cause(error) }
+    Ok(documents)
 }
 
 /// Passes on only those of the parser's messages that hold nothing from the input.

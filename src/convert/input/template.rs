@@ -15,7 +15,7 @@ pub(crate) fn first_pod(object: &Value) -> Option<Value> {
     let kind = text(&object["kind"]);
     let template = match (group, kind) {
         ("", "Pod") => object,
-        ("apps" | "extensions", "DaemonSet" | "Deployment" | "StatefulSet" | "ReplicaSet")
+        ("apps", "DaemonSet" | "Deployment" | "StatefulSet" | "ReplicaSet")
         | ("", "ReplicationController")
         | ("batch", "Job") => &object["spec"]["template"],
         ("batch", "CronJob") => &object["spec"]["jobTemplate"]["spec"]["template"],

@@ -143,7 +143,8 @@ fn started_by_a_kubelet(
     secret: &str,
 ) -> (Vec<String>, BTreeMap<String, String>) {
     let expanded = |template: &str, env: &BTreeMap<String, String>| {
-        String::from_utf8(expand(template, |name| env.get(name).map(String::as_bytes))).unwrap()
+        String::from_utf8(expand(template, |name| env.get(name).map(String::as_bytes)).unwrap())
+            .unwrap()
     };
     let mut env = BTreeMap::new();
     for source in items(&container["envFrom"]) {
