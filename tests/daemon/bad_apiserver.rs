@@ -200,3 +200,15 @@ fn a_wrong_node_name_erases_nothing() {
     node.wait("it says so", || daemon.log().contains("the API has no Node mistyped"));
     node.hold("web is kept", || node.saved_key("web").is_some());
 }
+
+#[test]
+fn a_throttled_request_is_not_sent_again_until_its_retry_after_is_over() {
+    let node = Node::new();
+    node.api.set_fault(Some(Fault::Throttles(4)));
+    let (began, _daemon) = (Instant::now(), node.start());
+    node.wait("it asks again", || node.api.count(Call::GetNode) >= 2);
+    assert!(began.elapsed().as_secs() >= 4);
+    node.api.set_fault(None);
+    node.add_parent("web", FIRST_KEY);
+    node.wait_for_key("web", FIRST_KEY);
+}

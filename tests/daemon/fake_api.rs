@@ -32,6 +32,8 @@ pub(crate) enum Fault {
     /// Requests are read, and never answered.
     Hangs,
     Refuses(u16),
+    /// With a 429, and a `Retry-After` of this many seconds.
+    Throttles(u16),
     /// The Node can still be read.
     RefusesLists(u16),
     /// The first page of pods holds none, and the second fails with this status.
@@ -180,6 +182,11 @@ impl Api {
                 (Some(Fault::Refuses(code)), _)
                 | (Some(Fault::RefusesLists(code)), Call::List | Call::Watch) => {
                     Some(refusal(code))
+                }
+                (Some(Fault::Throttles(seconds)), _) => {
+                    let mut answer = refusal(429);
+                    answer.headers_mut().insert("retry-after", seconds.into());
+                    Some(answer)
                 }
                 (_, Call::GetNode) => Some(whole(200, cluster.node.to_string())),
                 (_, Call::List) => Some(cluster.list(&query)),

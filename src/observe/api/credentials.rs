@@ -7,12 +7,15 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use http::HeaderValue;
+use http::{HeaderValue, header};
 use k8s_openapi::jiff::Timestamp;
+use kube::client::ClientBuilder;
 use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use secrecy::ExposeSecret;
+use tower::layer::layer_fn;
 
+use super::retry_after::RetryAfter;
 use crate::convert::input;
 use crate::model::{Claims, Digest};
 use crate::observe::certificate;
@@ -24,6 +27,8 @@ pub(crate) const KUBELET_FILES: [&str; 4] = [
     "/etc/kubernetes/kubeconfig",
     "/etc/kubernetes/kubeconfig-kubelet",
 ];
+
+pub(crate) const USER_AGENT: &str = "pod-checkpointer";
 
 #[derive(Clone)]
 pub(crate) struct Connection {
@@ -105,7 +110,8 @@ pub(crate) fn client(mut config: Config) -> Result<Client> {
     config.connect_timeout = Some(Duration::from_secs(5));
     config.default_retry = false;
     trim_token(&mut config)?;
-    Ok(config.try_into()?)
+    config.headers.push((header::USER_AGENT, HeaderValue::from_static(USER_AGENT)));
+    Ok(ClientBuilder::try_from(config)?.with_layer(&layer_fn(RetryAfter::new)).build())
 }
 
 /// kube panics on a token that cannot be a header, such as one that ends in a newline.

@@ -95,7 +95,13 @@ impl Reader {
     }
 
     async fn read(&self) -> Option<LeaseSpec> {
-        within(DEADLINE, self.leases.get(&self.name)).await.ok()?.spec
+        loop {
+            match within(DEADLINE, self.leases.get(&self.name)).await {
+                // A new client would not know how long the API wants to be left alone.
+                Err(failure) if failure.is_throttled() => sleep(POLL).await,
+                outcome => return outcome.ok()?.spec,
+            }
+        }
     }
 }
 

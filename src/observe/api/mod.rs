@@ -14,6 +14,7 @@ mod lease;
 mod link;
 mod objects;
 mod request;
+mod retry_after;
 mod tokens;
 mod trust_bundles;
 
@@ -29,7 +30,7 @@ use tokio::sync::{Notify, watch};
 
 pub(crate) use self::backoff::Backoff;
 pub(crate) use self::caller::Caller;
-pub(crate) use self::credentials::{Credentials, KUBELET_FILES, client, server};
+pub(crate) use self::credentials::{Credentials, KUBELET_FILES, USER_AGENT, client, server};
 use self::deletion::Deletion;
 use self::follower::{Follower, Query, Selection, View};
 use self::gates::Gates;

@@ -65,6 +65,11 @@ impl Failure {
         self.why.starts_with("invalid peer certificate")
     }
 
+    /// Asking again does no harm: the client sends nothing until the `Retry-After` is over.
+    pub(crate) fn is_throttled(&self) -> bool {
+        self.code == Some(429)
+    }
+
     /// The same request would get the same answer.
     pub(crate) fn is_refusal(&self) -> bool {
         self.code.is_some_and(|code| (400..500).contains(&code) && !matches!(code, 408 | 429))
