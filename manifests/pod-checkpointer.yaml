@@ -26,8 +26,14 @@ spec:
       # It reads the API with the kubelet's own credential.
       automountServiceAccountToken: false
       enableServiceLinks: false
-      nodeSelector:
-        node-role.kubernetes.io/control-plane: ""
+      # Whatever its value: kubeadm leaves it empty, and k3s sets it to "true".
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - key: node-role.kubernetes.io/control-plane
+                    operator: Exists
       tolerations:
         - operator: Exists
       containers:

@@ -34,3 +34,17 @@ fn what_is_not_an_image_is_refused() {
         manifest().args(["--image", image]).assert().failure().stdout("");
     }
 }
+
+#[test]
+fn another_runtimes_folder_is_mounted_in_place_of_containerds() {
+    let with = |socket| manifest().args(["--container-runtime-endpoint", socket]).assert();
+    with("unix:///run/containerd/containerd.sock").success().stdout(FILE);
+    with("/run/a b/c.sock").failure().stdout("");
+    let printed = with("/run/crio/crio.sock").success();
+    let printed: Value = serde_saphyr::from_slice(&printed.get_output().stdout).unwrap();
+    let mut expected: Value =
+        serde_saphyr::from_str(&FILE.replace("/run/containerd", "/run/crio")).unwrap();
+    expected["spec"]["template"]["spec"]["containers"][0]["args"] =
+        ["--container-runtime-endpoint=/run/crio/crio.sock"].into();
+    assert_eq!(printed, expected);
+}

@@ -170,7 +170,7 @@ fn a_daemon_set_surges_unless_it_is_told_not_to_or_two_pods_do_not_fit() {
 
 #[test]
 fn a_manifest_means_the_same_however_it_was_saved() {
-    let planned = |text: &str| Node::with(&[("kube-apiserver.yaml", text)]).planned();
+    let planned = |text: &str| Node::with(&[("kube-apiserver.yaml", text)]).planned().remove(1);
     let json = serde_saphyr::from_str::<Value>(APISERVER).unwrap().to_string();
     let expected = planned(APISERVER);
     for text in [json, format!("\u{feff}---\n{APISERVER}---\n"), APISERVER.replace('\n', "\r\n")] {
@@ -222,15 +222,33 @@ fn nothing_changes_unless_the_api_the_node_and_the_checkpointer_are_there() {
 }
 
 #[test]
-fn a_master_that_differs_from_the_daemon_set_gets_the_difference() {
+fn a_master_joins_a_daemon_set_that_differs_unless_that_would_advertise_another_address() {
     let first = Node::with(&[("kube-apiserver.yaml", APISERVER)]).planned();
-    let second = Node::with(&[("kube-apiserver.yaml", &APISERVER.replace("250m", "300m"))]);
-    second.api.lock().unwrap().daemon_sets = first;
-    second.refuses(
-        "pivot",
-        "- spec.containers[kube-apiserver].resources.requests.cpu: 250m\n\
-         + spec.containers[kube-apiserver].resources.requests.cpu: 300m\n",
-    );
+    let joining = |yaml: &str| {
+        let node = Node::with(&[("kube-apiserver.yaml", yaml)]);
+        node.api.lock().unwrap().daemon_sets = first.clone();
+        node
+    };
+    let second = joining(&APISERVER.replace("250m", "300m"));
+    // A dry run would stop at the checkpointer, which does not run here.
+    second.api.lock().unwrap().daemon_sets.remove(0);
+    let plan = second.run_harmlessly(DRY_RUN).unwrap();
+    let difference = "# + spec.containers[kube-apiserver].resources.requests.cpu: 250m\n\
+                      # - spec.containers[kube-apiserver].resources.requests.cpu: 300m\n";
+    assert!(plan.contains(difference), "{plan}");
+    assert_eq!(second.planned()[1], first[1]);
+
+    joining(&APISERVER.replace("advertise-address=192.0.2.11", "advertise-address=192.0.2.99"))
+        .refuses("pivot", "it advertises 192.0.2.99");
+}
+
+#[test]
+fn the_checkpointer_is_installed_with_this_nodes_socket() {
+    let node = Node::with(&[("kube-apiserver.yaml", APISERVER)]);
+    let spec = node.planned().remove(0)["spec"]["template"]["spec"].take();
+    let flag = format!("--container-runtime-endpoint={}", node.path("no-runtime.sock").display());
+    assert_eq!(spec["containers"][0]["args"], json!([flag]));
+    assert_eq!(spec["volumes"][4]["hostPath"]["path"], json!(node.root.path()));
 }
 
 #[test]

@@ -317,3 +317,28 @@ fn a_busy_port_is_logged_once_and_then_served_within_limits() {
     assert!(!ask(address, &huge).contains("200 OK"));
     assert!(!ask(address, "GET /healthz HTT").contains("200 OK"));
 }
+
+#[test]
+fn the_plugin_shows_each_nodes_history_and_says_which_may_be_stale() {
+    let (node, (mut first, pod)) = (Node::new(), safe_master("n1"));
+    let row = json!({"id": "aaaaaaaaaa", "saved": "then", "verdict": "proven", "notes": [], "changes": ["a\u{1b}b"]});
+    first["metadata"]["annotations"]["pod-checkpointer/history"] =
+        json!({"kube-system/daemonset/web": [row]}).to_string().into();
+    let answers = || {
+        vec![
+            (429, json!({})),
+            list(&[first.clone(), master("n2", None)], ""),
+            list(std::slice::from_ref(&pod), ""),
+        ]
+    };
+    std::os::unix::fs::symlink(binary("").get_program(), node.path("kubectl-checkpoints")).unwrap();
+    let history = |workload| {
+        node.serve(answers());
+        let mut plugin = Command::new(node.path("kubectl-checkpoints"));
+        plugin.args(["history", workload, "--kubeconfig"]).arg(node.path("admin.conf")).assert()
+    };
+    let table = stdout(&history("web").success());
+    assert!(table.starts_with("Node n1\nREVISION") && table.contains("  a\\u001bb\n"), "{table}");
+    assert!(table.contains("Node n2\nWarning: NoStatus"), "{table}");
+    assert!(stderr(&history("db").code(1)).contains("the nodes have kube-system/daemonset/web"));
+}

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
+use super::node::socket;
 use super::output::print;
 use crate::commands::install;
 
@@ -14,9 +15,13 @@ pub(crate) struct Args {
     /// The image that the DaemonSet runs
     #[arg(long)]
     image: Option<String>,
+
+    /// The runtime's socket, if it is not containerd's usual one
+    #[arg(long, value_name = "SOCKET", value_parser = socket)]
+    container_runtime_endpoint: Option<String>,
 }
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
-    print(install::manifest(args.image.as_deref())?)?;
+    print(install::manifest(args.image.as_deref(), args.container_runtime_endpoint.as_deref())?)?;
     Ok(ExitCode::SUCCESS)
 }

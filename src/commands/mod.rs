@@ -16,9 +16,11 @@ macro_rules! tell {
 
 mod adoption;
 mod backup;
+mod cluster;
 mod completions;
 mod crash_log;
 mod daemon;
+mod daemon_sets;
 mod export;
 mod forget;
 mod go_flags;
@@ -32,8 +34,10 @@ mod order;
 mod output;
 mod pause;
 mod pivot;
+mod plugin;
 mod purge;
 mod rehearse;
+mod remote;
 mod render;
 mod rescue;
 mod restore;
@@ -88,6 +92,8 @@ enum Command {
     Purge(purge::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
+    /// Print the DaemonSets that `pivot` made, as they are now, for Git
+    Daemonsets(cluster::ClusterArgs),
     /// Print the install manifest
     Manifest(manifest::Args),
     /// Turn this node's static control plane into a self-hosted one
@@ -105,8 +111,8 @@ pub fn run() -> ExitCode {
     if let Some(failure) = launch::run_if_asked() {
         return failure;
     }
-    if status::Plugin::is_asked() {
-        return status::Plugin::try_parse().map_or_else(|e| usage(&e), |plugin| exit(plugin.run()));
+    if plugin::Plugin::is_asked() {
+        return plugin::Plugin::try_parse().map_or_else(|e| usage(&e), |plugin| exit(plugin.run()));
     }
     let cli = match Cli::try_parse_from(go_flags::translate(std::env::args_os())) {
         Ok(cli) => cli,
@@ -129,6 +135,7 @@ pub fn run() -> ExitCode {
         Some(Command::Purge(args)) => purge::run(&args),
         Some(Command::Pivot(args)) => pivot::run(&args),
         Some(Command::Unpivot(args)) => unpivot::run(&args),
+        Some(Command::Daemonsets(args)) => daemon_sets::run(&args),
         Some(Command::Manifest(args)) => manifest::run(&args),
     };
     exit(outcome)

@@ -55,7 +55,7 @@ pub(super) fn absolute(text: &str) -> std::io::Result<PathBuf> {
     Ok(std::path::absolute(text)?.components().collect())
 }
 
-fn socket(text: &str) -> Result<String, &'static str> {
+pub(super) fn socket(text: &str) -> Result<String, &'static str> {
     let path = text.strip_prefix("unix://").unwrap_or(text);
     path.starts_with('/').then(|| path.to_owned()).ok_or("expected unix:///PATH or /PATH")
 }

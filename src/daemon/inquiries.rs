@@ -58,6 +58,11 @@ impl Inquiries {
         Waiting(self.waiting.take())
     }
 
+    /// Whether a version that answers has led since the boot.
+    pub(crate) fn is_offered(lock_file: &Path) -> bool {
+        socket(lock_file).exists()
+    }
+
     /// `None` if no leader answers in time.
     pub(crate) async fn ask(lock_file: &Path) -> Option<Progress> {
         let answer = async {

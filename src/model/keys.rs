@@ -39,8 +39,12 @@ pub(crate) const STATIC_COPY: &str = "POD_CHECKPOINTER_STATIC_COPY";
 /// The label of a container that only holds an image, with that image's ID.
 pub(crate) const HOLDS_IMAGE: &str = "pod-checkpointer/holds-image";
 
+/// A master's label. kubeadm leaves its value empty, and k3s sets it to `true`.
+pub(crate) const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+
 /// On the Node.
 pub(crate) const STATUS: &str = "pod-checkpointer/status";
+pub(crate) const HISTORY: &str = "pod-checkpointer/history";
 pub(crate) const READY_CONDITION: &str = "PodCheckpointsReady";
 
 /// Set by the kubelet on a mirror pod.

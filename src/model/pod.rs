@@ -52,6 +52,12 @@ pub(crate) fn is_mirror(pod: &Value) -> bool {
     annotation(pod, keys::MIRROR).is_some()
 }
 
+/// It has neither ended nor been deleted.
+pub(crate) fn is_live(pod: &Value) -> bool {
+    let has_ended = matches!(text(&pod["status"]["phase"]), "Failed" | "Succeeded");
+    !has_ended && pod["metadata"]["deletionTimestamp"].is_null()
+}
+
 /// Its reference to the owner that would replace it.
 pub(crate) fn controller(pod: &Value) -> Option<&Value> {
     items(&pod["metadata"]["ownerReferences"]).find(|owner| owner["controller"] == true)

@@ -62,7 +62,9 @@ pub(crate) fn select(store: &Store, kubelet_root: &Path) -> Selection {
         selection.images.extend(Shape::of(&pod).images().map(str::to_owned));
         add_mounts(&mut selection, &pod);
     }
-    drafts.iter().for_each(|draft| add_mounts(&mut selection, &draft.snapshot.pod));
+    for draft in &drafts {
+        add_mounts(&mut selection, &draft.snapshot.pod);
+    }
     // A file that a flag names is needed even from a folder that is left out.
     for file in drafts.iter().flat_map(named_files) {
         let is_taken = selection.paths.iter().any(|path| file.starts_with(path));

@@ -149,6 +149,12 @@ impl Planner {
         self.memories.retain(|id, _| records.contains_key(id));
 
         let others = || records.values().filter(|record| !record.own);
+        let is_unpivoted = |id, record: &Record| {
+            record.state == State::Retiring && observed.disk.orders.unpivoted.contains(id)
+        };
+        let is_needed = |(id, record): (_, &Record)| {
+            !record.own && record.is_essential() && !is_unpivoted(id, record)
+        };
         let node = Node {
             observed,
             clock: &clock,
@@ -157,7 +163,7 @@ impl Planner {
             api_answers_since: self.api_answers.since(),
             etcd_last_down: self.etcd_last_down,
             is_uninstalling: self.is_uninstalling(),
-            has_essential: others().any(Record::is_essential),
+            has_essential: records.iter().any(is_needed),
             has_others: others().next().is_some(),
             has_apiserver: others().any(|r| r.role.is_apiserver() && r.state != State::Reserve)
                 || observed.disk.foreign.iter().any(|m| m.has_role(Role::APISERVER, runtime)),

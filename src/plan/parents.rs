@@ -7,6 +7,7 @@ use super::wall_clock::WallClock;
 use super::workload::Node;
 use crate::model::{
     ApiPod, Now, Parent, ParentName, ParentPhase, Record, RevisionId, Run, RuntimePod, WorkloadId,
+    keys,
 };
 
 /// The kubelet refreshes a mounted Secret at each sync of its pod: its `syncFrequency` of a minute,
@@ -85,7 +86,13 @@ pub(super) fn follow(
         if newest.role.is_essential() || proven.is_some_and(|revision| record.is_good(revision)) {
             record.role = newest.role;
         }
-        record.node_selector.clone_from(&newest.node_selector);
+        if record.own && newest.node_selector.is_empty() {
+            // The install manifest selects masters by an affinity, which a DaemonSet's pod loses.
+            let role = observed.node.and_then(|node| node.labels.get(keys::CONTROL_PLANE));
+            record.node_selector.extend(role.map(|it| (keys::CONTROL_PLANE.into(), it.clone())));
+        } else {
+            record.node_selector.clone_from(&newest.node_selector);
+        }
         if record.state.active().is_none() {
             record.stands_for = ParentName { name: newest.name.clone(), uid: newest.uid.clone() };
         }

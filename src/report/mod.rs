@@ -3,6 +3,7 @@
 //! A pass only leaves word here. Whatever can wait or fail runs in the background.
 
 mod events;
+pub(crate) mod history;
 mod log;
 mod metrics;
 mod node;
@@ -59,6 +60,7 @@ pub(crate) struct Reporter {
     /// Only while this copy leads.
     publisher: Option<Publisher>,
     credentials: CredentialsReader,
+    history: history::Published,
     state: Rc<RefCell<DaemonState>>,
     _server: Option<Task>,
 }
@@ -72,6 +74,7 @@ impl Reporter {
             events: Events::start(node_name),
             publisher: None,
             credentials: CredentialsReader::default(),
+            history: history::Published::default(),
             _server: listen.map(|address| task::spawn(server::serve(address, state.clone()))),
             state,
         }
@@ -93,10 +96,11 @@ impl Reporter {
         let session = pass.api.session();
         self.events.record(pass.decisions, session.borrow().clone());
         let status = self.status(pass);
+        let history = self.history.annotation(pass.store, pass.records);
         match &self.publisher {
-            Some(publisher) => publisher.set(&status),
+            Some(publisher) => publisher.set(&status, history),
             None if pass.has_uninstalled => {}
-            None => self.publisher = Some(Publisher::start(status.clone(), session)),
+            None => self.publisher = Some(Publisher::start(&status, history, session)),
         }
 
         let mut state = self.state.borrow_mut();

@@ -1,4 +1,4 @@
-//! Keeps the Node's annotation and condition equal to the status. It compares with the Node itself,
+//! Keeps the Node's annotations and condition equal to the status. It compares with the Node itself,
 //! so a restart writes nothing and a loss is repaired.
 
 use std::time::Duration;
@@ -12,6 +12,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::NodeStatus;
+use super::published::LARGEST_ANNOTATION;
 use super::request::{DEADLINE, Retries};
 use crate::model::{keys, pod, printable};
 use crate::observe::api::{Failure, untyped, within};
@@ -20,39 +21,43 @@ use crate::observe::task::{self, Task};
 /// Changes come in bursts, and a new leader's first passes know less than its later ones.
 const SETTLE: Duration = Duration::from_secs(1);
 const RECHECK: Duration = Duration::from_secs(30);
-/// All of a Node's annotations must fit in 256 KiB.
-const LARGEST_ANNOTATION: usize = 64 << 10;
 const MOST_FINDINGS: usize = 10;
 
 pub(super) struct Publisher {
-    status: watch::Sender<NodeStatus>,
+    /// With the history's annotation.
+    status: watch::Sender<(NodeStatus, String)>,
     _task: Task,
 }
 
 impl Publisher {
-    pub(super) fn start(status: NodeStatus, session: watch::Receiver<Option<Client>>) -> Self {
-        let (status, changes) = watch::channel(status);
+    pub(super) fn start(
+        status: &NodeStatus,
+        history: &str,
+        session: watch::Receiver<Option<Client>>,
+    ) -> Self {
+        let (status, changes) = watch::channel((status.clone(), history.to_owned()));
         Self { status, _task: task::spawn(publish(changes, session)) }
     }
 
-    pub(super) fn set(&self, status: &NodeStatus) {
-        if *self.status.borrow() != *status {
-            self.status.send_replace(status.clone());
+    pub(super) fn set(&self, status: &NodeStatus, history: &str) {
+        let is_known = |known: &(NodeStatus, String)| known.0 == *status && known.1 == history;
+        if !is_known(&self.status.borrow()) {
+            self.status.send_replace((status.clone(), history.to_owned()));
         }
     }
 }
 
 async fn publish(
-    mut status: watch::Receiver<NodeStatus>,
+    mut status: watch::Receiver<(NodeStatus, String)>,
     mut session: watch::Receiver<Option<Client>>,
 ) {
     let mut retries = Retries::default();
     while session.wait_for(Option::is_some).await.is_ok() {
         sleep(SETTLE).await;
         let Some(client) = session.borrow_and_update().clone() else { continue };
-        let wanted = status.borrow_and_update().clone();
+        let (wanted, history) = status.borrow_and_update().clone();
         let rest = async {
-            if let Err(failure) = reconcile(&client, &wanted).await {
+            if let Err(failure) = reconcile(&client, &wanted, &history).await {
                 sleep(retries.pause_after("the Node's status", &failure)).await;
             } else {
                 retries = Retries::default();
@@ -66,9 +71,9 @@ async fn publish(
     }
 }
 
-async fn reconcile(client: &Client, status: &NodeStatus) -> Result<(), Failure> {
+async fn reconcile(client: &Client, status: &NodeStatus, history: &str) -> Result<(), Failure> {
     let node = within(DEADLINE, untyped::<Node>(client, None).get(&status.node)).await?;
-    match patch(&json!(node), status, Timestamp::now()) {
+    match patch(&json!(node), status, history, Timestamp::now()) {
         Some(patch) => apply(client, &status.node, &patch).await,
         None => Ok(()),
     }
@@ -76,7 +81,7 @@ async fn reconcile(client: &Client, status: &NodeStatus) -> Result<(), Failure> 
 
 /// A stale condition would say "safe" for ever, so a passing fault gets more tries.
 pub(super) async fn withdraw(client: &Client, node: &str) -> Result<(), Failure> {
-    let patch = document(&Value::Null, &json!({"type": keys::READY_CONDITION, "$patch": "delete"}));
+    let patch = document(None, None, &json!({"type": keys::READY_CONDITION, "$patch": "delete"}));
     for _ in 0..2 {
         match apply(client, node, &patch).await {
             Err(failure) if !failure.is_refusal() => sleep(SETTLE).await,
@@ -92,27 +97,33 @@ async fn apply(client: &Client, node: &str, patch: &Value) -> Result<(), Failure
     within(DEADLINE, nodes.patch_status(node, &PatchParams::default(), &patch)).await.map(drop)
 }
 
-fn document(annotation: &Value, condition: &Value) -> Value {
+fn document(status: Option<&str>, history: Option<&str>, condition: &Value) -> Value {
     json!({
-        "metadata": {"annotations": {keys::STATUS: annotation}},
+        "metadata": {"annotations": {keys::STATUS: status, keys::HISTORY: history}},
         "status": {"conditions": [condition]},
     })
 }
 
 /// `None` if the Node already says it all.
-pub(super) fn patch(node: &Value, status: &NodeStatus, now: Timestamp) -> Option<Value> {
+pub(super) fn patch(
+    node: &Value,
+    status: &NodeStatus,
+    history: &str,
+    now: Timestamp,
+) -> Option<Value> {
     let mut conditions = pod::items(&node["status"]["conditions"]);
     let old = conditions.find(|c| c["type"] == keys::READY_CONDITION).unwrap_or(&Value::Null);
     let (annotation, mut new) = (annotation(status), condition(status));
     let same = |field| old[field] == new[field];
     let (same_status, same_words) = (same("status"), same("reason") && same("message"));
-    if same_status && same_words && pod::annotation(node, keys::STATUS) == Some(&annotation) {
+    let has = |key, value| pod::annotation(node, key) == Some(value);
+    if same_status && same_words && has(keys::STATUS, &annotation) && has(keys::HISTORY, history) {
         return None;
     }
     let now = json!(format!("{now:.0}"));
     new["lastTransitionTime"] = if same_status { &old["lastTransitionTime"] } else { &now }.clone();
     new["lastHeartbeatTime"] = now;
-    Some(document(&annotation.into(), &new))
+    Some(document(Some(&annotation), Some(history), &new))
 }
 
 fn annotation(status: &NodeStatus) -> String {

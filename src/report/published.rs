@@ -4,7 +4,10 @@
 use serde_json::Value;
 
 use super::status::{NodeStatus, WorkloadStatus};
-use crate::model::{Reason, WorkloadId, keys, pod};
+use crate::model::{Finding, Reason, WorkloadId, keys, pod};
+
+/// All of a Node's annotations must fit in 256 KiB.
+pub(super) const LARGEST_ANNOTATION: usize = 64 << 10;
 
 pub(crate) fn annotated(node: &Value) -> Option<NodeStatus> {
     serde_json::from_str(pod::annotation(node, keys::STATUS)?).ok()
@@ -39,4 +42,10 @@ pub(crate) fn status_of(node: &Value, running: &[Value]) -> NodeStatus {
         ));
     }
     status
+}
+
+/// Why what a node has published may not be so now.
+pub(crate) fn doubt(status: &NodeStatus) -> Option<&Finding> {
+    let doubts = [Reason::NoStatus, Reason::NodeNotReady, Reason::NoDaemon].map(Reason::as_str);
+    status.reasons.iter().find(|finding| doubts.contains(&finding.reason.as_str()))
 }

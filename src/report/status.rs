@@ -48,6 +48,16 @@ pub(crate) struct WorkloadStatus {
     /// The earliest.
     pub(crate) certificate_expiry: Option<Timestamp>,
     pub(crate) revisions: Vec<RevisionStatus>,
+    pub(crate) parents: Vec<ParentStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct ParentStatus {
+    pub(crate) name: String,
+    /// What it would start with now.
+    pub(crate) revision: Option<RevisionId>,
+    pub(crate) started_with: Option<RevisionId>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -63,7 +73,7 @@ pub(crate) struct CrashStatus {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct RevisionStatus {
     pub(crate) id: RevisionId,
-    verdict: String,
+    pub(crate) verdict: String,
     #[serde(default)]
     pub(crate) rehearsed: Option<Rehearsed>,
 }
@@ -97,6 +107,11 @@ impl WorkloadStatus {
             verdict: r.verdict().to_owned(),
             rehearsed: r.rehearsed.clone(),
         });
+        let parents = record.asking_parents().map(|(_, parent)| ParentStatus {
+            name: parent.name.clone(),
+            revision: parent.revision.clone(),
+            started_with: parent.run.as_ref().and_then(|run| run.started_with.clone()),
+        });
         let mut status = Self {
             namespace: id.namespace.clone(),
             name: id.name.clone(),
@@ -115,6 +130,7 @@ impl WorkloadStatus {
             since: stored.since,
             certificate_expiry: facts.credentials.earliest_expiry(Some(id)),
             revisions: revisions.collect(),
+            parents: parents.collect(),
         };
         if matches!(facts.daemon, Daemon::Absent) {
             let observed = facts.runtime.map(|pods| Observed::without_api(facts.disk, Some(pods)));

@@ -88,7 +88,7 @@ fn a_lost_disk_is_restored_with_what_a_boot_needs_and_no_more() {
     assert_eq!(read(&node.path("host/pki/ca.key")), "the authority's key");
     assert_eq!(fs::read_link(node.path("host/pki/current.key")).unwrap(), Path::new("ca.key"));
     assert_eq!(files(&node.path("kubelet")), [node.path("kubelet/config.yaml")]);
-    assert!(!node.path("host/etcd").exists() && !node.workload("web").exists());
+    assert!(!node.path("host/etcd/member").exists() && !node.workload("web").exists());
     assert!(succeeds(&node, "restore --from=master.tar").contains("Wrote 0 paths"));
 
     fs::remove_file(node.path("kubeconfig")).unwrap();

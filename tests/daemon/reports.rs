@@ -49,3 +49,18 @@ fn an_uninstall_takes_the_status_off_the_node_before_its_own_manifest_goes() {
     assert_eq!(node.api.cluster().node["status"]["conditions"][0]["$patch"], "delete");
     assert!(has_event(&node, "CheckpointErased"));
 }
+
+#[test]
+fn the_nodes_history_names_what_changed_and_holds_no_word_or_variable_of_a_pod() {
+    let (node, _daemon) = Node::with_web();
+    let mut pod = objects::parent("web");
+    let container = &mut pod["spec"]["containers"][0];
+    (container["image"], container["args"]) = ("app:2".into(), ["--password=hunter2"].into());
+    node.api.apply(&pod);
+    let history = || {
+        let object = node.api.cluster().node.clone();
+        object["metadata"]["annotations"]["pod-checkpointer/history"].to_string()
+    };
+    node.wait("the change is published", || history().contains("app:2"));
+    assert!(history().contains("args: changed") && !history().contains("hunter2"), "{}", history());
+}

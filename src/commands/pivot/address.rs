@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde_json::{Value, json};
 
 use super::edit::{for_each_action, remove, retain};
-use crate::model::pod::{items, items_mut, text};
+use crate::model::pod::{self, items, items_mut, text};
 
 const VARIABLE: &str = "HOST_IP";
 const REFERENCE: &str = "$(HOST_IP)";
@@ -57,6 +57,13 @@ pub(super) fn localise(container: &mut Value, address: IpAddr) {
     if resolved && !without.to_string().contains(VARIABLE) {
         *container = without;
     }
+}
+
+/// The address that an apiserver's pod would give to clients on the node that has this one.
+pub(super) fn advertised(pod: &Value, address: Option<IpAddr>) -> Option<String> {
+    let own = address.map(|address| address.to_string());
+    let flag = pod::containers(pod).find_map(|it| pod::flag(it, "advertise-address"));
+    flag.filter(|flag| *flag != REFERENCE).map(str::to_owned).or(own)
 }
 
 fn is_ours(variable: &Value) -> bool {

@@ -9,10 +9,9 @@ use clap::builder::NonEmptyStringValueParser;
 
 use super::checks::Wishes;
 use super::{Options, forward};
+use crate::commands::cluster::KUBEADM_ADMIN;
 use crate::commands::node::{NodeArgs, positive_duration};
 use crate::observe::task;
-
-const KUBEADM_ADMIN: &str = "/etc/kubernetes/admin.conf";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

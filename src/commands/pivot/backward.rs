@@ -8,9 +8,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 
 use super::cluster::Master;
-use super::manifests::{Folders, StaticPod};
+use super::manifests::{Folders, PATCHES, StaticPod};
 use super::node::Side;
 use super::steps::unless_interrupted;
+use super::unpivoted::{self, MARK};
 use super::workloads::{STATIC, Workload, node_label};
 use super::{ORDER, Options, Run, checkpointer, static_pod, surge};
 use crate::commands::output::{print, to_yaml};
@@ -206,8 +207,20 @@ impl Run {
             let name = component.name();
             self.steps.say(&format!("{name}: its {resource} request is left out: two do not fit"));
         }
-        let (file, bytes) = (file_name(*component), to_yaml(&pod)?.into_bytes());
-        Ok(StaticPod { component: *component, file, bytes, mode: 0o600, pod })
+        let (file, bytes) = (file_name(*component), (MARK.to_owned() + &to_yaml(&pod)?).into());
+        let manifest = StaticPod { component: *component, file, bytes, mode: 0o600, pod };
+
+        let record = store.records().get(id);
+        let has_failed = record.and_then(Record::assigned).is_some_and(|it| it.failure.is_some());
+        let ours = workload.as_ref().filter(|it| it.is_made_by_pivot() && !has_failed);
+        if unpivoted::keep(&self.folders, &manifest, ours, master)? {
+            let (name, patches) = (component.name(), self.folders.path(PATCHES));
+            self.steps.say(&format!(
+                "{name}: it has edits that `kubeadm upgrade` drops, unless given --patches {}",
+                patches.display()
+            ));
+        }
+        Ok(manifest)
     }
 
     fn files_of(&self, component: Component, revision: &RevisionId) -> PathBuf {

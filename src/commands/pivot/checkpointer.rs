@@ -13,17 +13,19 @@ use crate::convert::input;
 use crate::model::{ParentPhase, Record, WorkloadId, pod};
 use crate::store::Store;
 
+pub(super) const USUAL_NAME: &str = "pod-checkpointer";
 const DEFAULT_TRIAL_PERIOD: Duration = Duration::from_mins(1);
 
 /// The checkpointer's workload: the one that the store knows, or else the usual one.
 pub(super) fn find<'a>(store: &Store, workloads: &'a [Workload]) -> Option<&'a Workload> {
     let known = own_record(store).and_then(|(id, _)| workloads.iter().find(|w| w.id == *id));
-    let is_usual = |w: &&Workload| w.id.namespace == NAMESPACE && w.id.name == "pod-checkpointer";
+    let is_usual = |w: &&Workload| w.id.namespace == NAMESPACE && w.id.name == USUAL_NAME;
     known.or_else(|| workloads.iter().find(is_usual))
 }
 
-pub(super) fn with_image(image: &str) -> Result<Workload> {
-    let objects = input::parse("the install manifest", install::manifest(Some(image))?.as_bytes())?;
+pub(super) fn for_node(image: &str, socket: Option<&str>) -> Result<Workload> {
+    let manifest = install::manifest(Some(image), socket)?;
+    let objects = input::parse("the install manifest", manifest.as_bytes())?;
     Workload::new(objects.into_iter().next().context("the install manifest is empty")?.value)
 }
 

@@ -1,7 +1,6 @@
 //! Works out what `pivot` has to do, and refuses what cannot work. Nothing here changes anything.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Write;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -9,10 +8,11 @@ use serde_json::Value;
 
 use super::cluster::Master;
 use super::manifests::{Folders, StaticPod};
+use super::plan::{Move, Plan, Source};
 use super::surge::Upgrade;
-use super::workloads::{SELF_HOSTED, Workload, node_label};
-use super::{ORDER, Options, Run, checkpointer, daemon_set, diff, sharing, surge};
-use crate::commands::output::to_yaml;
+use super::unpivoted::Unpivoted;
+use super::workloads::Workload;
+use super::{ORDER, Options, Run, address, checkpointer, daemon_set, diff, sharing, surge};
 use crate::convert::input::template;
 use crate::convert::{self, Obstacle};
 use crate::model::pod::items;
@@ -26,28 +26,6 @@ pub(super) struct Wishes<'a> {
     /// Of the checkpointer, if it has to be installed.
     pub(super) image: Option<&'a str>,
     pub(super) shares_ports: bool,
-}
-
-pub(super) struct Plan {
-    pub(super) master: Master,
-    /// The checkpointer, if it is missing.
-    pub(super) install: Option<Workload>,
-    pub(super) moves: Vec<Move>,
-    /// Only on a node that is self-hosted already, since they roll the pods of every master.
-    pub(super) upgrades: Vec<Upgrade>,
-    pub(super) remarks: Vec<String>,
-}
-
-/// One component on its way to being self-hosted.
-pub(super) struct Move {
-    pub(super) manifest: StaticPod,
-    pub(super) workload: Workload,
-    /// The workload does not exist yet.
-    pub(super) is_new: bool,
-    /// What is created in its place, if the checkpointer turns out to steer.
-    pub(super) shared: Option<Workload>,
-    /// An earlier run moved the manifest out, and was cut short.
-    pub(super) is_resumed: bool,
 }
 
 /// The static pods that are left to pivot, each with whether it is out of the folder already.
@@ -83,7 +61,9 @@ impl Run {
         let master = self.find_master(options, &store).await?;
         let (workloads, pods) = (self.api.workloads().await?, self.api.pods_on(&master).await?);
         let installed = checkpointer::find(&store, &workloads);
-        let checkpointer = match (installed, image.map(checkpointer::with_image).transpose()?) {
+        let socket = self.node.cri.socket().await;
+        let new = image.map(|image| checkpointer::for_node(image, socket.as_deref()));
+        let checkpointer = match (installed, new.transpose()?) {
             (Some(installed), _) => installed.clone(),
             (None, Some(new)) => new,
             (None, None) => bail!("the checkpointer is not installed: give --image to install it"),
@@ -101,63 +81,102 @@ impl Run {
         } else {
             checkpointer::check_no_orders(&store)?;
         }
-        let mut moves = Vec::new();
+        let mut plan = Plan {
+            master,
+            install: installed.is_none().then(|| checkpointer.clone()),
+            moves: Vec::new(),
+            upgrades: Vec::new(),
+            self_hosted: Vec::new(),
+            remarks: Vec::new(),
+            trial_period,
+        };
         for (manifest, is_resumed) in manifests {
-            let component = manifest.component;
-            let made = daemon_set::from_static_pod(component, &manifest.pod, &master, trial_period);
-            let made = Workload::new(made)?;
-            let existing = Workload::find(&workloads, component, &pods)?;
-            let checked = match &existing {
-                _ if is_resumed => Ok(()),
-                Some(theirs) if !theirs.is_made_by_pivot() => check_installers(theirs, &manifest),
-                Some(ours) => self.check_same(ours, &made, &master).await,
-                None => self.check_new(&made, &workloads).await,
-            };
-            checked.with_context(|| format!("cannot pivot {}", manifest.file))?;
-            let is_new = existing.is_none();
-            let workload = existing.unwrap_or(made);
-            moves.push(Move { manifest, workload, is_new, shared: None, is_resumed });
+            let context = format!("cannot pivot {}", manifest.file);
+            let step = self.plan_move(&mut plan, manifest, is_resumed, &workloads, &pods).await;
+            plan.moves.push(step.context(context)?);
         }
-        if !moves.is_empty() {
-            let workloads = moves.iter().map(|step| &step.workload).chain([&checkpointer]);
-            self.check_images(workloads, &master).await?;
+        if plan.moves.is_empty() {
+            // Only a run with nothing to move looks again at the workloads of an earlier one.
+            for component in ORDER {
+                plan.self_hosted.extend(Workload::find(&workloads, component, &pods)?);
+            }
+        } else {
+            let workloads = plan.moves.iter().map(|step| &step.workload).chain([&checkpointer]);
+            self.check_images(workloads, &plan.master).await?;
         }
-        let install = installed.is_none().then_some(checkpointer);
-        let mut plan = Plan { master, install, moves, upgrades: Vec::new(), remarks: Vec::new() };
-        // Only a run with nothing to move looks again at the workloads of an earlier one.
-        let mut self_hosted = Vec::new();
-        for component in ORDER.into_iter().filter(|_| plan.moves.is_empty()) {
-            self_hosted.extend(Workload::find(&workloads, component, &pods)?);
-        }
-        let on_this_node = plan.moves.iter().map(|step| &step.workload).chain(&self_hosted);
+        let on_this_node = plan.moves.iter().map(|step| &step.workload).chain(&plan.self_hosted);
         for workload in on_this_node.filter(|it| sharing::surges(&it.object)) {
             if let Err(why) = self.check_room(workload, &pods, &plan.master).await {
                 plan.remarks.push(surge::unfit(workload, &format!("{why:#}")));
             }
         }
         if shares_ports {
-            self.plan_sharing(&mut plan, self_hosted, &pods).await;
+            self.plan_sharing(&mut plan, &pods).await;
+        } else {
+            plan.moves.iter_mut().for_each(|step| step.shared = None);
         }
         Ok(plan)
     }
 
+    async fn plan_move(
+        &self,
+        Plan { master, remarks, trial_period, .. }: &mut Plan,
+        manifest: StaticPod,
+        is_resumed: bool,
+        workloads: &[Workload],
+        pods: &[Value],
+    ) -> Result<Move> {
+        let component = manifest.component;
+        let convert =
+            |pod: &Value| daemon_set::from_static_pod(component, pod, master, *trial_period);
+        let made = Workload::new(convert(&manifest.pod))?;
+        if let Some(workload) = Workload::find(workloads, component, pods)? {
+            if !is_resumed && workload.is_made_by_pivot() {
+                remarks.extend(self.compare(&workload, &made, &manifest, master).await?);
+            } else if !is_resumed {
+                check_installers(&workload, &manifest)?;
+            }
+            return Ok(Move { manifest, workload, source: Source::Api, shared: None, is_resumed });
+        }
+
+        let (source, workload, shared) = match Unpivoted::read(&self.folders, component, master)? {
+            Some(earlier) => {
+                let (workload, shared) = earlier.daemon_set(&self.folders, &manifest, convert)?;
+                remarks.extend(earlier.remarks(shared.as_ref().unwrap_or(&workload)));
+                (Source::Unpivoted, workload, shared)
+            }
+            None => (Source::Manifest, made, None),
+        };
+        if !is_resumed {
+            self.check_new(&workload, workloads).await?;
+        }
+        if self.folders.has_files_for(&workload.pod) {
+            remarks.push(format!(
+                "{} mounts the copies that unpivot made of its Secrets and ConfigMaps, so an edit \
+                 of those will do nothing. Give it its own volumes back",
+                workload.id
+            ));
+        }
+        Ok(Move { manifest, workload, source, shared, is_resumed })
+    }
+
     /// A DaemonSet that cannot share its port still works, so nothing is refused for that.
-    async fn plan_sharing(&self, plan: &mut Plan, self_hosted: Vec<Workload>, pods: &[Value]) {
-        let Plan { master, moves, upgrades, remarks, .. } = plan;
+    async fn plan_sharing(&self, plan: &mut Plan, pods: &[Value]) {
+        let Plan { master, moves, upgrades, self_hosted, remarks, .. } = plan;
         let mut shared = async |workload: &Workload| {
             let shared = self.shared(workload, pods, master).await;
             shared
                 .map_err(|why| remarks.push(surge::not_shared(workload, &format!("{why:#}"))))
                 .ok()
         };
-        for Move { workload, shared: slot, .. } in moves.iter_mut().filter(|step| step.is_new) {
-            *slot = shared(workload).await;
+        for step in moves.iter_mut().filter(|step| step.source == Source::Manifest) {
+            step.shared = shared(&step.workload).await;
         }
         let is_behind = |it: &Workload| {
             let is_done = pod::has_gate(&it.pod["spec"]) && sharing::surges(&it.object);
             it.is_made_by_pivot() && it.parent(pods).is_some() && !is_done
         };
-        for from in self_hosted.into_iter().filter(is_behind) {
+        for from in self_hosted.iter().filter(|it| is_behind(it)).cloned() {
             if let Some(to) = shared(&from).await {
                 upgrades.push(Upgrade { from, to });
             }
@@ -196,20 +215,28 @@ impl Run {
         self.api.dry_run(made).await.map(drop)
     }
 
-    async fn check_same(&self, ours: &Workload, made: &Workload, master: &Master) -> Result<()> {
+    /// The DaemonSet wins. Gives the remarks that say where.
+    async fn compare(
+        &self,
+        ours: &Workload,
+        made: &Workload,
+        manifest: &StaticPod,
+        master: &Master,
+    ) -> Result<Vec<String>> {
+        let [theirs, here] = [ours, made].map(|it| address::advertised(&it.pod, master.address));
+        ensure!(
+            theirs == here,
+            "it advertises {}, and {} would advertise {} here. Make them agree, or give this \
+             master a workload of its own",
+            here.unwrap_or_default(),
+            ours.id,
+            theirs.unwrap_or_default()
+        );
         let mut theirs = ours.clone();
         sharing::disable(&mut theirs.object["spec"]["template"]);
         let (theirs, here) = (self.api.dry_run(&theirs).await?, self.api.dry_run(made).await?);
-        let difference = diff::between(&theirs, &here, master.address);
-        for line in &difference {
-            tell!("{line}");
-        }
-        ensure!(
-            difference.is_empty(),
-            "it (+) differs from {} (-) in the lines above. Make them agree, and run pivot again",
-            ours.id
-        );
-        Ok(())
+        let heading = format!("{} (+) is used, and differs from {} (-):", ours.id, manifest.file);
+        Ok(diff::under(heading, diff::between(&here, &theirs, master.address)))
     }
 }
 
@@ -231,47 +258,4 @@ fn host_ports(pod: &Value) -> BTreeSet<u64> {
     let field = if pod["spec"]["hostNetwork"] == true { "containerPort" } else { "hostPort" };
     let ports = pod::containers(pod).flat_map(|container| items(&container["ports"]));
     ports.filter_map(|port| port[field].as_u64()).filter(|port| *port != 0).collect()
-}
-
-impl Plan {
-    /// YAML: the objects that would be created, and the rest as comments.
-    pub(super) fn describe(&self, folders: &Folders) -> Result<String> {
-        let mut text = String::new();
-        if let Some(checkpointer) = &self.install {
-            write!(text, "---\n# Create {}\n{}", checkpointer.id, to_yaml(&checkpointer.object)?)?;
-        }
-        for remark in &self.remarks {
-            writeln!(text, "# {remark}")?;
-        }
-        let shared = self.moves.iter().filter_map(|step| step.shared.as_ref());
-        let mut shared = shared.chain(self.upgrades.iter().map(|upgrade| &upgrade.to));
-        if shared.any(|workload| Component::of(&workload.pod) == Some(Component::Apiserver)) {
-            for object in surge::endpoint_policy()? {
-                let (kind, name) = (pod::text(&object["kind"]), pod::name(&object));
-                writeln!(text, "# Create {kind} {name}, as in manifests/endpoint-policy.yaml")?;
-            }
-        }
-        for Upgrade { from, .. } in &self.upgrades {
-            writeln!(text, "# Roll out {} on every master, to share its port and surge", from.id)?;
-        }
-        for Move { manifest, workload, is_new, shared, .. } in &self.moves {
-            let workload = shared.as_ref().unwrap_or(workload);
-            if *is_new {
-                write!(text, "---\n# Create {}\n{}", workload.id, to_yaml(&workload.object)?)?;
-            } else {
-                writeln!(text, "# Use {} as it is", workload.id)?;
-            }
-            if workload.is_made_by_pivot() {
-                let label = node_label(manifest.component);
-                writeln!(text, "# Label node {} {label}={SELF_HOSTED}", self.master.name)?;
-            }
-            let file = &manifest.file;
-            let (from, to) = (folders.manifest_path(file), folders.backup_path(file));
-            writeln!(text, "# Move {} to {}", from.display(), to.display())?;
-        }
-        if self.install.is_none() && self.moves.is_empty() && self.upgrades.is_empty() {
-            writeln!(text, "# Nothing to do: {} is self-hosted", self.master.name)?;
-        }
-        Ok(text)
-    }
 }

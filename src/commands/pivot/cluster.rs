@@ -62,9 +62,12 @@ impl Master {
 impl Api {
     pub(super) async fn connect(kubeconfig: &Path, timeout: Duration) -> Result<Self> {
         let connection = Credentials::read(Some(kubeconfig))?.connect().await?;
-        let (host, port) = server(&connection.config);
-        let server = format!("{host}:{port}");
-        Ok(Self { client: connection.client, server, patience: timeout.min(PATIENCE) })
+        Ok(Self::new(connection.client, &connection.config, timeout))
+    }
+
+    pub(super) fn new(client: kube::Client, config: &kube::Config, timeout: Duration) -> Self {
+        let (host, port) = server(config);
+        Self { client, server: format!("{host}:{port}"), patience: timeout.min(PATIENCE) }
     }
 
     /// For a caller that repeats its own question.
@@ -184,6 +187,15 @@ impl Api {
         };
         let created = self.send(&format!("cannot create {name}"), create).await?;
         created.context("the API has no ValidatingAdmissionPolicy")
+    }
+
+    /// A policy or its binding as the API has it, or `None`.
+    pub(super) async fn policy(&self, like: &Value) -> Result<Option<Value>> {
+        self.get(&self.policies(like), pod::name(like)).await
+    }
+
+    pub(super) async fn change_policy(&self, like: &Value, patch: &Value) -> Result<()> {
+        self.patch(&self.policies(like), pod::name(like), patch).await.map(drop)
     }
 
     pub(super) async fn remove_policy(&self, object: &Value) -> Result<()> {

@@ -4,17 +4,16 @@ use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 
-use super::address;
 use super::cluster::Master;
 use super::edit::{for_each_action, remove};
 use super::workloads::{MADE_BY_PIVOT, NAMESPACE, SELF_HOSTED, node_label};
+use super::{address, sharing};
 use crate::model::pod::containers_mut;
 use crate::model::{Component, keys, pod};
 
 /// On an apiserver's pod: the address that kubeadm finds this master by.
 pub(super) const KUBEADM_ENDPOINT: &str =
     "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint";
-const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 /// A trial starts only once the pod serves alone, which can be after the kubelet calls it ready.
 const TRIAL_MARGIN: Duration = Duration::from_secs(10);
 
@@ -39,10 +38,7 @@ pub(super) fn from_static_pod(
         "spec": {
             "selector": {"matchLabels": {MADE_BY_PIVOT: component.name()}},
             "minReadySeconds": trial_period.saturating_add(TRIAL_MARGIN).as_secs(),
-            "updateStrategy": {
-                "type": "RollingUpdate",
-                "rollingUpdate": {"maxUnavailable": 1, "maxSurge": 0},
-            },
+            "updateStrategy": sharing::one_at_a_time(),
             "template": {
                 "metadata": {"labels": labels, "annotations": annotations},
                 "spec": pod_spec(component, &static_pod["spec"], master),
@@ -61,8 +57,8 @@ fn pod_spec(component: Component, static_spec: &Value, master: &Master) -> Value
     spec["tolerations"] = json!([{"operator": "Exists"}]);
     spec["nodeSelector"] = json!({node_label(component): SELF_HOSTED});
     // A kubelet may give its own node our label, but not this one.
-    if let Some(role) = master.label(CONTROL_PLANE) {
-        spec["nodeSelector"][CONTROL_PLANE] = role.into();
+    if let Some(role) = master.label(keys::CONTROL_PLANE) {
+        spec["nodeSelector"][keys::CONTROL_PLANE] = role.into();
     }
     let on_host_network = spec["hostNetwork"] == true;
     for container in containers_mut(&mut spec) {

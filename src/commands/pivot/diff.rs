@@ -17,6 +17,11 @@ pub(super) fn between(old: &Value, new: &Value, address: Option<IpAddr>) -> Vec<
     marked.map(|line| format!("{} {line}", if old.contains(line) { '-' } else { '+' })).collect()
 }
 
+/// Nothing, if there is no difference.
+pub(super) fn under(heading: String, difference: Vec<String>) -> Vec<String> {
+    (!difference.is_empty()).then_some(heading).into_iter().chain(difference).collect()
+}
+
 fn lines(spec: &Value, address: Option<IpAddr>) -> BTreeSet<String> {
     let mut spec = spec.clone();
     for placement in ["affinity", "nodeSelector", "tolerations"] {
@@ -38,21 +43,28 @@ fn flatten(path: &str, value: &Value, lines: &mut BTreeSet<String>) {
             }
         }
         Value::Array(words) if words.iter().all(Value::is_string) => {
-            // A flag keeps the words that follow it, or two flags could swap values unseen.
-            let flags = words.chunk_by(|_, next| !text(next).starts_with('-'));
-            for flag in flags {
+            for flag in flags(words) {
                 let flag: Vec<&str> = flag.iter().map(text).collect();
                 lines.insert(format!("{path}: {}", flag.join(" ")));
             }
         }
         Value::Array(items) => {
             for (index, item) in items.iter().enumerate() {
-                let key = ["mountPath", "name"].into_iter().find_map(|key| item[key].as_str());
-                let key = key.map_or_else(|| index.to_string(), str::to_owned);
+                let key = item_key(item).map_or_else(|| index.to_string(), str::to_owned);
                 flatten(&format!("{path}[{key}]"), item, lines);
             }
         }
         Value::String(text) => _ = lines.insert(format!("{path}: {text}")),
         other => _ = lines.insert(format!("{path}: {other}")),
     }
+}
+
+/// A flag keeps the words that follow it, or two flags could swap values unseen.
+pub(super) fn flags(words: &[Value]) -> impl Iterator<Item = &[Value]> {
+    words.chunk_by(|_, next| !text(next).starts_with('-'))
+}
+
+/// What tells an item of a list from the others.
+pub(super) fn item_key(item: &Value) -> Option<&str> {
+    ["mountPath", "name"].into_iter().find_map(|key| item[key].as_str())
 }

@@ -7,14 +7,15 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
-use super::checks::{self, Move, Plan, Wishes};
+use super::checks::{self, Wishes};
 use super::cluster::Master;
 use super::daemon_set::KUBEADM_ENDPOINT;
 use super::manifests::{Folders, StaticPod};
 use super::node::Side;
+use super::plan::{Move, Plan, Source};
 use super::steps::unless_interrupted;
 use super::workloads::{NAMESPACE, SELF_HOSTED, STATIC, Workload, node_label};
-use super::{Options, Run, checkpointer, surge};
+use super::{ORDER, Options, Run, checkpointer, definition, surge, unpivoted};
 use crate::commands::output;
 use crate::model::pod::{items, text};
 use crate::model::{ContainerKind, Kind, Role, RuntimePod, Shape, WorkloadId, pod};
@@ -50,8 +51,7 @@ pub(super) async fn pivot(options: &Options, wishes: Wishes<'_>) -> Result<()> {
 
     let begun = Cell::new(0);
     let Err(error) = unless_interrupted(run.carry_out(&plan, &begun)).await else {
-        run.steps.say(&format!("{} is self-hosted", plan.master.name));
-        return Ok(());
+        return run.finish(&plan).await;
     };
     run.steps.say(&format!("failed: {error:#}"));
     if !plan.upgrades.is_empty() {
@@ -96,6 +96,30 @@ impl Run {
         Ok(())
     }
 
+    /// Every component is self-hosted, and nothing is undone from here on.
+    async fn finish(&self, plan: &Plan) -> Result<()> {
+        let name = &plan.master.name;
+        let work = async {
+            for component in ORDER {
+                let is_moved = plan.moves.iter().any(|step| step.manifest.component == component);
+                unpivoted::forget(&self.folders, component, is_moved)?;
+            }
+            definition::disown_all(&self.api).await?;
+            // A scheduler's or controller manager's trial can follow the checkpointer's own.
+            let time = self.steps.timeout.saturating_add(plan.trial_period.saturating_mul(2));
+            let is_safe = async || self.node.check_safe().await;
+            self.steps.wait_for(time, "it is safe to reboot", is_safe).await
+        };
+        let outcome = unless_interrupted(work).await;
+        let verdict = outcome.with_context(|| {
+            format!(
+                "{name} is self-hosted, but not known to be safe: see `pod-checkpointer status`"
+            )
+        })?;
+        self.steps.done(&format!("{name} is self-hosted, and {verdict}"));
+        Ok(())
+    }
+
     async fn self_host(
         &self,
         step: &Move,
@@ -109,7 +133,7 @@ impl Run {
             self.await_sole_checkpoint(step).await?;
             self.folders.begin_move(manifest)?;
         }
-        if step.is_new {
+        if step.source != Source::Api {
             self.api.create(workload).await?;
         }
         if shared.is_some() {

@@ -5,6 +5,8 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::Options;
@@ -17,6 +19,9 @@ const PRIVATE_FOLDER: Access = Access::mode(0o700);
 const UNFINISHED: &str = "unfinished";
 const BACKUP: &str = "backup";
 const FILES: &str = "files";
+/// What `unpivot` leaves for the next pivot, and for kubeadm.
+pub(super) const UNPIVOTED: &str = "unpivoted";
+pub(super) const PATCHES: &str = "patches";
 
 #[derive(Clone)]
 pub(super) struct StaticPod {
@@ -52,7 +57,7 @@ impl Folders {
         let disk: Box<dyn Disk> = Box::new(HostDisk::new(layout));
         if !options.dry_run {
             // What a killed run was writing or removing may hold Secrets.
-            for folder in ["", UNFINISHED, BACKUP, FILES] {
+            for folder in ["", UNFINISHED, BACKUP, FILES, UNPIVOTED, PATCHES] {
                 disk.clear_temporaries(&root.join(folder))?;
             }
         }
@@ -66,6 +71,11 @@ impl Folders {
     /// Those that were moved out, and whose successor has not been seen to serve.
     pub(super) fn unfinished(&self) -> Result<Vec<StaticPod>> {
         self.read(&self.root.join(UNFINISHED))
+    }
+
+    /// The manifest that the last pivot of this component moved out, if it can be told.
+    pub(super) fn backed_up(&self, component: Component) -> Option<StaticPod> {
+        self.read(&self.root.join(BACKUP)).ok()?.into_iter().find(|it| it.component == component)
     }
 
     /// As the kubelet does, this reads every file that has no leading dot.
@@ -112,6 +122,31 @@ impl Folders {
 
     pub(super) fn files_path(&self, name: &str) -> PathBuf {
         self.root.join(FILES).join(name)
+    }
+
+    /// Whether a pod mounts any of the files of an unpivoted pod.
+    pub(super) fn has_files_for(&self, pod: &Value) -> bool {
+        let volumes = pod::items(&pod["spec"]["volumes"]);
+        let mut paths = volumes.filter_map(|volume| volume["hostPath"]["path"].as_str());
+        paths.any(|path| Path::new(path).starts_with(self.root.join(FILES)))
+    }
+
+    pub(super) fn path(&self, folder: &str) -> PathBuf {
+        self.root.join(folder)
+    }
+
+    /// `None` if the file is not there.
+    pub(super) fn read_json<T: DeserializeOwned>(&self, path: &Path) -> Result<Option<T>> {
+        let parsed = match self.disk.read(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            bytes => bytes.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
+        };
+        parsed.with_context(|| format!("cannot read {}: mend it, or remove it", path.display()))
+    }
+
+    pub(super) fn write_json(&self, path: &Path, content: &impl Serialize) -> Result<()> {
+        self.make_room_for(path)?;
+        self.disk.put(path, &serde_json::to_vec_pretty(content)?, Access::mode(0o600))
     }
 
     /// Makes the copy that lets the manifest go.

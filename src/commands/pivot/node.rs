@@ -12,8 +12,9 @@ use serde_json::Value;
 use super::Options;
 use super::manifests::StaticPod;
 use super::steps::Fatal;
+use crate::commands::status;
 use crate::daemon::Inquiries;
-use crate::model::{Origin, RuntimePod, Shape, WorkloadId, pod};
+use crate::model::{Origin, Reason, RuntimePod, Shape, WorkloadId, pod};
 use crate::observe::cri::Runtime;
 use crate::observe::{self, Probes, cri};
 use crate::plan::{Clock, Health, History};
@@ -23,6 +24,8 @@ use crate::store::{Layout, Store};
 const GRACE: Duration = Duration::from_secs(1);
 /// Nobody answers while the lead changes hands.
 const INQUIRIES: u8 = 5;
+/// Each look at the verdict reads the whole store.
+const BETWEEN_LOOKS: Duration = Duration::from_millis(300);
 
 pub(super) struct Node {
     layout: Layout,
@@ -53,6 +56,21 @@ impl Node {
             tokio::time::sleep(GRACE).await;
         }
         false
+    }
+
+    /// Passes when `status` does, and says so. Version 0.1.0 gives only part of the evidence.
+    pub(super) async fn check_safe(&self) -> Result<&'static str> {
+        tokio::time::sleep(BETWEEN_LOOKS).await;
+        let status = status::look(&self.layout, &self.lock_file, &self.cri, None).await?;
+        let silence = Reason::DaemonNotResponding.as_str();
+        if let Some(finding) = status.reasons.iter().find(|finding| finding.reason != silence) {
+            bail!("{finding}");
+        }
+        if status.safe_to_reboot {
+            return Ok("safe to reboot");
+        }
+        ensure!(!Inquiries::is_offered(&self.lock_file), "the checkpointer does not answer");
+        Ok("proven. Its checkpointer is too old to say more: run the `status` in its store")
     }
 
     pub(super) fn runtime(&self) -> Runtime {

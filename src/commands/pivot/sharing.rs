@@ -21,6 +21,10 @@ fn surge() -> Value {
     json!({"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}})
 }
 
+pub(super) fn one_at_a_time() -> Value {
+    json!({"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 1, "maxSurge": 0}})
+}
+
 pub(super) fn surges(daemon_set: &Value) -> bool {
     let most = &daemon_set["spec"]["updateStrategy"]["rollingUpdate"]["maxSurge"];
     !(most.is_null() || *most == 0 || most == "0%")

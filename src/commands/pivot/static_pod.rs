@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 use super::cluster::Master;
 use super::daemon_set::KUBEADM_ENDPOINT;
 use super::edit::{remove, retain};
-use super::workloads::{MADE_BY_PIVOT, NAMESPACE, is_live};
+use super::workloads::{MADE_BY_PIVOT, NAMESPACE};
 use super::{address, sharing};
 use crate::convert::{SERVICE_ACCOUNT_PATH, requested, thousandths};
-use crate::model::pod::{containers, containers_mut, items, text};
+use crate::model::pod::{containers, containers_mut, is_live, items, text};
 use crate::model::{Component, keys, pod};
 
 /// `template` is the workload's pod, or null if that is gone. It has what a checkpoint gives up.

@@ -94,13 +94,12 @@ impl Run {
             let present = self.await_rollout(from).await?;
             let is_unedited = present["spec"] == from.object["spec"];
             ensure!(is_unedited, "{} was edited meanwhile: run pivot again", from.id);
-            let one_at_a_time = json!({"rollingUpdate": {"maxUnavailable": 1, "maxSurge": 0}});
             let mut patch = json!({
                 "metadata": {"resourceVersion": present["metadata"]["resourceVersion"]},
                 "spec": {"template": template},
             });
             if sharing::surges(&from.object) {
-                patch["spec"]["updateStrategy"] = one_at_a_time;
+                patch["spec"]["updateStrategy"] = sharing::one_at_a_time();
             }
             self.api.change(&from.id, &patch).await?;
             self.steps.done(&format!("{} gets pods that share their port", from.id));

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use crate::convert::input::template;
-use crate::model::pod::items;
+use crate::model::pod::{is_live, items};
 use crate::model::{Component, Kind, Records, WorkloadId, pod};
 
 pub(super) const NAMESPACE: &str = "kube-system";
@@ -74,11 +74,6 @@ impl Workload {
             (came.is_none(), came, created.filter(|_| came.is_none()), pod::name(pod))
         })
     }
-}
-
-pub(super) fn is_live(pod: &Value) -> bool {
-    let has_ended = matches!(pod::text(&pod["status"]["phase"]), "Failed" | "Succeeded");
-    !has_ended && pod["metadata"]["deletionTimestamp"].is_null()
 }
 
 /// The merge patch that keeps a controller's pods off the nodes labelled [`STATIC`], unless they

@@ -1,13 +1,11 @@
 //! What the commands that work with no API have in common.
 
-mod changes;
 mod contents;
 mod erase;
 mod local_node;
 
 use anyhow::{Context, Result, bail};
 
-pub(crate) use self::changes::changes;
 pub(crate) use self::contents::describe_backup;
 pub(crate) use self::erase::{check_has_no_parent, forget, forget_component, purge, standing_in};
 pub(crate) use self::local_node::{LocalNode, NodeView};
@@ -31,18 +29,25 @@ pub(crate) fn open(layout: Layout) -> Result<Store> {
 
 /// Finds a workload by `NAME`, `NAMESPACE/NAME`, `KIND/NAME` or `NAMESPACE/KIND/NAME`.
 pub(crate) fn find(store: &Store, wanted: &str) -> Result<(WorkloadId, Record)> {
-    let is_called = |id: &WorkloadId| {
+    let id = find_among(store.records().keys(), wanted, "this node has")?;
+    Ok((id.clone(), store.records().get(id).cloned().unwrap_or_default()))
+}
+
+pub(crate) fn find_among<'a>(
+    all: impl Iterator<Item = &'a WorkloadId> + Clone,
+    wanted: &str,
+    holder: &str,
+) -> Result<&'a WorkloadId> {
+    let is_called = |id: &&WorkloadId| {
         let (namespace, kind, name) = (&id.namespace, id.kind.as_str(), &id.name);
         [name.clone(), format!("{namespace}/{name}"), format!("{kind}/{name}"), id.to_string()]
             .contains(&wanted.to_owned())
     };
-    let found: Vec<_> = store.records().iter().filter(|(id, _)| is_called(id)).collect();
+    let found: Vec<_> = all.clone().filter(is_called).collect();
     match found[..] {
-        [(id, record)] => Ok((id.clone(), record.clone())),
-        [] => {
-            bail!("no workload is called {wanted}; this node has {}", list(store.records().keys()))
-        }
-        _ => bail!("{wanted} could mean {}; say which", list(found.iter().map(|(id, _)| id))),
+        [id] => Ok(id),
+        [] => bail!("no workload is called {wanted}; {holder} {}", list(all)),
+        _ => bail!("{wanted} could mean {}; say which", list(found)),
     }
 }
 

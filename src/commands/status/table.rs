@@ -21,7 +21,11 @@ pub(super) fn render(report: &Report) -> Vec<String> {
         let prefix = if names_nodes { format!("{}: ", node.node) } else { String::new() };
         remarks(node).map(move |remark| format!("{prefix}{remark}"))
     });
-    let paragraphs = [table, remarks.collect(), vec![verdict(report)]];
+    let rollout = match report {
+        Report::Cluster { rollout: Some(rollout), .. } => rollout.lines(),
+        _ => Vec::new(),
+    };
+    let paragraphs = [table, remarks.collect(), vec![verdict(report)], rollout];
     let paragraphs: Vec<_> = paragraphs.into_iter().filter(|lines| !lines.is_empty()).collect();
     paragraphs.join(&String::new())
 }

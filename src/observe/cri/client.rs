@@ -19,8 +19,8 @@ const USUAL_SOCKETS: [&str; 7] = [
     "/run/containerd/containerd.sock",
     // bootkube's DaemonSet mounts only /var/run.
     "/var/run/containerd/containerd.sock",
-    "/var/run/crio/crio.sock",
     "/run/crio/crio.sock",
+    "/var/run/crio/crio.sock",
     "/run/k3s/containerd/containerd.sock",
     "/run/k0s/containerd.sock",
     "/var/run/cri-dockerd.sock",
@@ -49,6 +49,7 @@ pub(crate) struct Client {
 struct Channels {
     runtime: Channel,
     images: Channel,
+    socket: Rc<str>,
 }
 
 impl Client {
@@ -58,6 +59,14 @@ impl Client {
 
     pub(crate) async fn check(&self) -> Result<()> {
         self.channels().await.map(drop)
+    }
+
+    /// The one that was given, or else the usual one that answers.
+    pub(crate) async fn socket(&self) -> Option<String> {
+        match &self.endpoints.runtime {
+            Some(given) => Some(given.clone()),
+            None => Some(self.channels().await.ok()?.socket.to_string()),
+        }
     }
 
     pub(super) async fn sandboxes(&self) -> Result<messages::Sandboxes> {
@@ -206,7 +215,7 @@ impl Client {
         Q: Message + 'static,
         R: Message + Default + 'static,
     {
-        let Channels { runtime, images } = self.channels().await?;
+        let Channels { runtime, images, .. } = self.channels().await?;
         let channel = if method.contains("ImageService") { images } else { runtime };
         let timeout = self.endpoints.timeout.saturating_add(extra_time);
         unary(channel, method, request, timeout).await.inspect_err(|_| drop(self.channels.take()))
@@ -216,20 +225,21 @@ impl Client {
         if let Some(channels) = self.channels.borrow().clone() {
             return Ok(channels);
         }
-        let runtime = match &self.endpoints.runtime {
-            Some(socket) => self.connect(socket).await?,
+        let (socket, runtime) = match &self.endpoints.runtime {
+            Some(socket) => (socket.as_str(), self.connect(socket).await?),
             None => self.connect_to_usual().await?,
         };
         let images = self.endpoints.images.as_deref().map(channel).transpose()?;
-        let channels = Channels { images: images.unwrap_or_else(|| runtime.clone()), runtime };
+        let images = images.unwrap_or_else(|| runtime.clone());
+        let channels = Channels { images, runtime, socket: socket.into() };
         Ok(self.channels.borrow_mut().insert(channels).clone())
     }
 
-    async fn connect_to_usual(&self) -> Result<Channel> {
+    async fn connect_to_usual(&self) -> Result<(&'static str, Channel)> {
         let mut first_error = None;
         for socket in USUAL_SOCKETS.iter().filter(|socket| std::path::Path::new(socket).exists()) {
             match self.connect(socket).await {
-                Ok(channel) => return Ok(channel),
+                Ok(channel) => return Ok((socket, channel)),
                 Err(error) => drop(first_error.get_or_insert(error)),
             }
         }

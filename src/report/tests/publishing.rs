@@ -56,18 +56,18 @@ fn decision(kind: DecisionKind, why: &str) -> Decision {
 
 /// A patch has the shape of the Node that it leaves.
 fn published(status: &NodeStatus) -> Value {
-    patch(&json!({}), status, now()).unwrap()
+    patch(&json!({}), status, "{}", now()).unwrap()
 }
 
 #[test]
 fn a_node_is_written_only_when_it_differs() {
     let (status, later) = (Node::safe().status(), now() + SignedDuration::from_hours(1));
     let node = published(&status);
-    assert_eq!(patch(&node, &status, later), None);
+    assert_eq!(patch(&node, &status, "{}", later), None);
     for lost in ["metadata", "status"] {
         let mut node = node.clone();
         node[lost].take();
-        assert!(patch(&node, &status, later).is_some(), "{lost}");
+        assert!(patch(&node, &status, "{}", later).is_some(), "{lost}");
     }
 }
 
@@ -76,7 +76,8 @@ fn the_transition_time_moves_only_with_the_verdict() {
     let (mut node, later) = (Node::safe(), now() + SignedDuration::from_hours(1));
     let object = published(&node.status());
     let condition = |node: &Node| {
-        let condition = &patch(&object, &node.status(), later).unwrap()["status"]["conditions"][0];
+        let condition =
+            &patch(&object, &node.status(), "{}", later).unwrap()["status"]["conditions"][0];
         json!([condition["status"], condition["reason"], condition["lastTransitionTime"]])
     };
     node.save(SCHEDULER, 2);
@@ -101,7 +102,7 @@ fn a_crowded_nodes_annotation_fits_and_keeps_its_verdict() {
 fn the_node_is_written_once_the_api_answers() {
     within_a_minute(async {
         let ((client, mut requests), (session, follower)) = (api(200), watch::channel(None));
-        let _publisher = Publisher::start(Node::safe().status(), follower);
+        let _publisher = Publisher::start(&Node::safe().status(), "{}", follower);
         session.send_replace(Some(client));
         assert_eq!(requests.recv().await.unwrap().line, "GET /api/v1/nodes/n1");
         assert_eq!(requests.recv().await.unwrap().line, "PATCH /api/v1/nodes/n1/status");

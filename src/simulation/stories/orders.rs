@@ -3,11 +3,12 @@
 use std::path::Path;
 
 use super::{one_of_several_masters, only_master};
-use crate::model::DecisionKind::{Erased, Stopped};
+use crate::model::DecisionKind::{Erased, Retiring, Stopped};
 use crate::model::{Access, Pause};
 use crate::simulation::clock::MINUTE;
+use crate::simulation::leader::GRACE;
 use crate::simulation::schedule::Fault;
-use crate::simulation::workloads::App::{Apiserver, Checkpointer};
+use crate::simulation::workloads::App::{Apiserver, Checkpointer, Scheduler};
 use crate::simulation::workloads::Behaviour::{Exits, Good};
 use crate::simulation::world::World;
 use crate::store::Disk;
@@ -130,4 +131,20 @@ fn a_pin_displaces_a_parent_that_started_with_it_and_was_then_given_another_key(
     world.order(|orders| _ = orders.pins.insert(id, good.clone()));
     world.until_checkpoint_serves(Apiserver, &good);
     assert_eq!(world.verdicts(Apiserver), ["proven", "failed"]);
+}
+
+#[test]
+fn an_uninstall_just_after_unpivot_takes_one_grace_period_and_is_not_blocked() {
+    let mut world = one_of_several_masters();
+    world.inject(Fault::Annotate(Scheduler, false));
+    world.until_rest();
+    add_static_apiserver(&mut world);
+    let id = world.node.cluster.set(Apiserver).template.workload();
+    world.order(|orders| _ = orders.unpivoted.insert(id));
+    world.inject(Fault::DeleteWorkload(Apiserver));
+    world.inject(Fault::DeleteWorkload(Checkpointer));
+    world.run_until(GRACE + GRACE * 3 / 4, "the uninstall", |world| {
+        assert_ne!(world.reason(Checkpointer), Some("UninstallBlocked"));
+        world.count(Checkpointer, Retiring) == 1
+    });
 }

@@ -139,7 +139,7 @@ impl Collector<'_> {
         let (access, mut names) = (portable(access), Vec::new());
         let is_stored = path.starts_with(&self.store.layout.store);
         let entry = match kind {
-            FoundKind::Folder if path.join("member/snap").is_dir() => Err("it is etcd's data"),
+            FoundKind::Folder if path.join("snap/db").exists() => Err("it is etcd's data"),
             FoundKind::Folder => {
                 if self.selection.emptied.contains(path) {
                     self.archive.index.left_out.insert(path.into(), "it holds logs".into());

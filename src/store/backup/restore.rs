@@ -84,7 +84,7 @@ impl<'a> Restore<'a> {
         }
 
         // The kubelet runs a manifest at once, and the static copy then starts to write the store.
-        let (layout, ours) = (store.layout(), Vec::from_iter(store.our_manifests()));
+        let (layout, ours) = (store.layout(), store.our_manifests().collect::<Vec<_>>());
         let mut ordered: Vec<_> = entries.into_iter().zip(changes.into_values()).collect();
         ordered.sort_by_key(|((path, _), _)| {
             let is_manifest = path.parent().is_some_and(|it| it.starts_with(&layout.manifests));

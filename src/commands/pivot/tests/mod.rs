@@ -1,3 +1,5 @@
+mod round_trip;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -53,6 +55,20 @@ fn saved(pod: &Value) -> Snapshot {
 
 fn difference(old: &Workload, new: &Workload, address: &str) -> Vec<String> {
     diff::between(&old.pod["spec"], &new.pod["spec"], address.parse().ok())
+}
+
+fn options(root: &tempfile::TempDir) -> Options {
+    let path = |name| root.path().join(name);
+    Options {
+        kubeconfig: path("kubeconfig"),
+        node_name: None,
+        layout: Layout { store: path("store"), manifests: path("manifests") },
+        pivot_path: path("pivot"),
+        runtime: cri::Endpoints { runtime: None, images: None, timeout: Duration::ZERO },
+        lock_file: path("lock"),
+        timeout: Duration::ZERO,
+        dry_run: false,
+    }
 }
 
 #[test]
@@ -279,17 +295,7 @@ fn what_a_killed_run_left_half_done_is_cleared_except_by_a_dry_run() {
     let unfinished = path("pivot/unfinished/kube-apiserver.yaml");
     std::fs::write(&unfinished, APISERVER).unwrap();
     for dry_run in [true, false] {
-        Folders::open(&Options {
-            kubeconfig: path("kubeconfig"),
-            node_name: None,
-            layout: Layout { store: path("store"), manifests: path("manifests") },
-            pivot_path: path("pivot"),
-            runtime: cri::Endpoints { runtime: None, images: None, timeout: Duration::ZERO },
-            lock_file: path("lock"),
-            timeout: Duration::ZERO,
-            dry_run,
-        })
-        .unwrap();
+        Folders::open(&Options { dry_run, ..options(&host) }).unwrap();
         assert_eq!(leftovers.each_ref().map(|leftover| leftover.exists()), [dry_run; 4]);
         assert!(unfinished.exists() && folders.iter().all(|folder| folder.exists()));
     }

@@ -9,11 +9,14 @@ use serde_json::Value;
 use crate::model::Snapshot;
 use crate::model::pod::{items, text};
 
+/// Whether a field's values may be told, or only that it has changed.
+pub(super) type Shows<'a> = &'a dyn Fn(&str) -> bool;
+
 /// One line for each difference.
-pub(crate) fn changes(old: &Snapshot, new: &Snapshot) -> Vec<String> {
+pub(super) fn changes(old: &Snapshot, new: &Snapshot, shows: Shows<'_>) -> Vec<String> {
     let mut lines = Vec::new();
     for field in ["metadata", "spec"] {
-        compare(field, &old.pod[field], &new.pod[field], &mut lines);
+        compare(field, &old.pod[field], &new.pod[field], shows, &mut lines);
     }
     lines.extend(by_name("", &old.sources, &new.sources));
     // Files follow from all that. They are news only when nothing else is: a mode, say.
@@ -42,7 +45,7 @@ fn by_name<K: Ord + Display, V: PartialEq>(
     lines.collect()
 }
 
-fn compare(field: &str, old: &Value, new: &Value, lines: &mut Vec<String>) {
+fn compare(field: &str, old: &Value, new: &Value, shows: Shows<'_>, lines: &mut Vec<String>) {
     if old == new {
         return;
     }
@@ -50,8 +53,10 @@ fn compare(field: &str, old: &Value, new: &Value, lines: &mut Vec<String>) {
     if let (Some(old), Some(new)) = (members(old), members(new)) {
         for name in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
             let [old, new] = [&old, &new].map(|all| all.get(name).copied().unwrap_or(&Value::Null));
-            compare(&format!("{field}{name}"), old, new, lines);
+            compare(&format!("{field}{name}"), old, new, shows, lines);
         }
+    } else if !shows(field) {
+        lines.push(format!("{field}: changed"));
     } else if old.is_array() || new.is_array() {
         for (from, other, what) in [(old, new, "removed"), (new, old, "added")] {
             let only = items(from).filter(|item| !items(other).any(|other| other == *item));
@@ -89,7 +94,7 @@ mod tests {
 
     fn lines(old: &Value, new: &Value) -> Vec<String> {
         let mut lines = Vec::new();
-        compare("spec", old, new, &mut lines);
+        compare("spec", old, new, &|_| true, &mut lines);
         lines
     }
 
