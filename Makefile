@@ -37,6 +37,7 @@ lint-shipping: linters
 	@# Through env, because some versions of make search only the PATH that they started with.
 	env promtool check rules manifests/alerts.yaml
 	env promtool test rules tests/alerts.yaml
+	env helm lint --strict --quiet --namespace kube-system chart
 	env actionlint .github/workflows/*.yml
 	env cargo-deny --locked --workspace check bans licenses sources
 
@@ -47,10 +48,10 @@ advisories: linters
 linters: setup
 	e2e/linters.sh $(LINTERS)
 
-e2e: release harness
+e2e: release harness linters
 	$(HARNESS) run $(FLAGS) $(ONLY)
 
-soak: release harness
+soak: release harness linters
 	cargo test --locked --test daemon -- --ignored --nocapture --test-threads 3
 	$(HARNESS) run --suite soak $(FLAGS) $(ONLY)
 	SIMULATION_SEEDS=0..200000 $(SIMULATION)

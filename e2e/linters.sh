@@ -1,11 +1,12 @@
 #!/bin/bash
-# Puts promtool, actionlint and cargo-deny into the folder given, unless they are on PATH. It needs no root.
+# Puts promtool, actionlint, cargo-deny and Helm into the folder given, unless they are on PATH. It needs no root.
 set -euo pipefail
 mkdir -p "$1"
 bin=$(realpath "$1")
 PATH=$bin:$PATH
 actionlint_version=1.7.12
 cargo_deny_version=0.19.0
+helm_version=4.2.0
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -21,11 +22,11 @@ fi
 
 # Takes a program from conda-forge if micromamba is there, or else by the function given.
 provide() {
-  local program=$1 version=$2 from_release=$3
+  local program=$1 package=$2 from_release=$3
   if command -v "$program" >/dev/null; then
     return
   elif command -v micromamba >/dev/null; then
-    micromamba create --yes --quiet --prefix "$scratch/$program" --channel conda-forge "$program=$version"
+    micromamba create --yes --quiet --prefix "$scratch/$program" --channel conda-forge "$package"
     install "$program/bin/$program" "$bin"
   else
     "$from_release"
@@ -48,5 +49,15 @@ cargo_deny_release() {
   tar -xzf "$name.tar.gz" -C "$bin" --strip-components 1 "$name/cargo-deny"
 }
 
-provide actionlint "$actionlint_version" actionlint_release
-provide cargo-deny "$cargo_deny_version" cargo_deny_release
+helm_release() {
+  local platform archive
+  platform=linux-$(dpkg --print-architecture)
+  archive=helm-v$helm_version-$platform.tar.gz
+  curl -fsSL --remote-name "https://get.helm.sh/$archive"
+  curl -fsSL "https://get.helm.sh/$archive.sha256sum" | sha256sum --check
+  tar -xzf "$archive" -C "$bin" --strip-components 1 "$platform/helm"
+}
+
+provide actionlint "actionlint=$actionlint_version" actionlint_release
+provide cargo-deny "cargo-deny=$cargo_deny_version" cargo_deny_release
+provide helm "kubernetes-helm=$helm_version" helm_release
