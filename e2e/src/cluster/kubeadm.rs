@@ -22,18 +22,12 @@ const TOKEN: &str = "abcdef.0123456789abcdef";
 impl Cluster {
     pub(super) fn create(&self) -> Result<()> {
         self.start_servers()?;
-        let mut images = Image::kubernetes(self.kubernetes_version())?;
-        images.extend([
-            Image::etcd()?,
-            Image::busybox(BUSYBOX, IDLE)?,
-            Image::busybox(PAUSE, IDLE)?,
-        ]);
         for node in &self.nodes {
             node.format_disk()?;
             node.mount_disk()?;
             self.configure(node)?;
             node.power_on()?;
-            images.iter().try_for_each(|image| node.import(image))?;
+            self.import_images(node)?;
             self.make_master(node)?;
         }
         wait::until("the nodes are ready for pods", || {
@@ -43,6 +37,31 @@ impl Cluster {
             ensure!(taints.split(' ').all(|taint| taint == ROLE_LABEL), "{taints}");
             self.nodes.iter().try_for_each(|node| node.api_ready().and(node.service_answers()))
         })
+    }
+
+    /// The node comes back with a fresh system: its programs and images, and nothing of kubeadm's.
+    pub(crate) fn replace_disk(&self, node: &Node) -> Result<()> {
+        node.power_off()?;
+        node.unmount_disk()?;
+        node.format_disk()?;
+        node.mount_disk()?;
+        for folder in ["/var/lib/kubelet", "/var/lib/containerd"] {
+            fs::remove_dir_all(node.path(folder))?;
+        }
+        wait::note(format!("{} has a new disk", node.name));
+        node.power_on()?;
+        self.import_images(node)?;
+        self.import_checkpointer_on(node)
+    }
+
+    fn import_images(&self, node: &Node) -> Result<()> {
+        let mut images = Image::kubernetes(self.kubernetes_version())?;
+        images.extend([
+            Image::etcd()?,
+            Image::busybox(BUSYBOX, IDLE)?,
+            Image::busybox(PAUSE, IDLE)?,
+        ]);
+        images.iter().try_for_each(|image| node.import(image))
     }
 
     /// The first node begins a cluster, and the others join it. The preflight checks are about

@@ -196,12 +196,11 @@ impl Node {
         self.start(service)
     }
 
-    /// Moves the kubelet, kubeadm and kubectl to another version, and imports its
-    /// images, `localhost/<component>:v<version>`. No pod is changed.
-    pub(crate) fn upgrade(&self, version: &str) -> Result<()> {
+    /// Moves the kubelet, kubeadm and kubectl to another version, and imports its images,
+    /// `localhost/<component>:v<version>`. Nothing that runs is changed.
+    pub(crate) fn install(&self, version: &str) -> Result<()> {
         Image::kubernetes(version)?.iter().try_for_each(|image| self.import(image))?;
-        self.link_kubernetes(version)?;
-        self.restart(Service::Kubelet)
+        self.link_kubernetes(version)
     }
 
     pub(super) fn link_kubernetes(&self, version: &str) -> Result<()> {

@@ -60,9 +60,13 @@ impl Cluster {
     }
 
     fn import_checkpointer(&self) -> Result<()> {
+        self.nodes.iter().try_for_each(|node| self.import_checkpointer_on(node))
+    }
+
+    pub(super) fn import_checkpointer_on(&self, node: &Node) -> Result<()> {
         match &self.sandbox.options.image {
-            Some(archive) => self.nodes.iter().try_for_each(|node| node.import_archive(archive)),
-            None => self.import(&Image::checkpointer(image::CHECKPOINTER, self.binary())),
+            Some(archive) => node.import_archive(archive),
+            None => node.import(&Image::checkpointer(image::CHECKPOINTER, self.binary())),
         }
     }
 

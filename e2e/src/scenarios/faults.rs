@@ -104,7 +104,7 @@ fn upgrade(cluster: &Cluster) -> Result<()> {
     node.power_cycle()?;
     cluster.wait_until_settled()?;
 
-    crate::image::Image::kubernetes(version)?.iter().try_for_each(|image| node.import(image))?;
+    node.install(version)?;
     for component in CONTROL_PLANE {
         let before = node.workload(component)?.last_known_good;
         let image = format!("localhost/{component}:v{version}");
@@ -114,7 +114,7 @@ fn upgrade(cluster: &Cluster) -> Result<()> {
         })?;
         cluster.wait_until_settled()?;
     }
-    node.upgrade(version)?;
+    node.restart(Service::Kubelet)?;
     wait::until("the node reports the new kubelet", || {
         let reported = &cluster.get("node/n1")?["status"]["nodeInfo"]["kubeletVersion"];
         ensure!(*reported == format!("v{version}"), "it reports {reported}");

@@ -89,7 +89,8 @@ fn three_masters(cluster: &Cluster) -> Result<()> {
 }
 
 fn upgrade(cluster: &Cluster) -> Result<()> {
-    cluster.node().upgrade("1.34.3")?;
+    cluster.node().install("1.34.3")?;
+    cluster.node().restart(Service::Kubelet)?;
     wait::until("the node reports the new kubelet", || {
         let reported = &cluster.get("node/n1")?["status"]["nodeInfo"]["kubeletVersion"];
         ensure!(*reported == "v1.34.3", "it reports {reported}");

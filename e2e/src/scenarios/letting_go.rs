@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 
-use super::rescue::Section;
+use super::manual::Section;
 use super::{Scenario, pivot, sample};
 use crate::cluster::{
     APISERVER, CHECKPOINTER, CONTROLLER_MANAGER, Cluster, ETCD_DATA, Node, ROLE_LABEL, Role,

@@ -5,6 +5,7 @@ mod boot;
 pub(crate) mod busy;
 pub(crate) mod changes;
 mod conversion;
+mod day_two;
 mod faults;
 mod harness;
 mod held_surges;
@@ -12,6 +13,7 @@ mod identity;
 mod isolation;
 mod judging;
 mod letting_go;
+mod manual;
 mod operations;
 mod own;
 pub(crate) mod pivot;
@@ -28,7 +30,7 @@ mod verdict;
 
 use anyhow::Result;
 
-use crate::cluster::{Cluster, Etcd, Spec, Start};
+use crate::cluster::{Cluster, Etcd, Pace, Spec, Start};
 use crate::runner::Suite;
 
 pub(crate) fn all() -> Vec<Scenario> {
@@ -54,6 +56,7 @@ pub(crate) fn all() -> Vec<Scenario> {
         rescue::scenarios(),
         adopt::scenarios(),
         pivot::scenarios(),
+        day_two::scenarios(),
     ];
     subjects.into_iter().flatten().collect()
 }
@@ -114,13 +117,19 @@ impl Scenario {
         self
     }
 
+    /// With the timers of kubeadm and of the checkpointer as they are shipped.
+    fn at_default_pace(mut self) -> Self {
+        self.spec.pace = Pace::Default;
+        self
+    }
+
     /// etcd runs outside the nodes, where the scenario can stop it.
     fn external_etcd(mut self) -> Self {
         self.spec.etcd = Etcd::External;
         self
     }
 
-    /// Starts on one version of Kubernetes, with another installed for `Node::upgrade`.
+    /// Starts on one version of Kubernetes, with another installed for `Node::install`.
     fn upgrading(mut self, from: &'static str, to: &'static str) -> Self {
         self.spec.kubernetes = Some(from);
         self.upgrades_to = Some(to);

@@ -3,14 +3,13 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
+use super::manual::Section;
 use super::{Scenario, sample};
-use crate::cluster::{APISERVER, CHECKPOINTER, Cluster, Node, Role, STORE, Service, Start};
+use crate::cluster::{APISERVER, CHECKPOINTER, Cluster, Role, STORE, Start};
 use crate::image::{self, Image};
 use crate::install::CONTROL_PLANE;
 use crate::shell::{self, Run};
 use crate::wait;
-
-const RUNBOOK: &str = include_str!("../../../docs/runbook.md");
 
 pub(super) fn scenarios() -> Vec<Scenario> {
     vec![
@@ -18,64 +17,9 @@ pub(super) fn scenarios() -> Vec<Scenario> {
         Scenario::new("runbook_expired_certificate", Start::SelfHosted, expired_certificate)
             .tidy()
             .soak(),
-        Scenario::new("runbook_etcd_restore", Start::SelfHosted, etcd_restore)
-            .external_etcd()
-            .tidy()
-            .soak(),
         Scenario::new("runbook_harmful_change", Start::SelfHosted, harmful_change).tidy().soak(),
         Scenario::new("runbook_no_daemon", Start::SelfHosted, no_daemon).tidy().soak(),
     ]
-}
-
-/// The `sh` blocks of one section, to be run in order.
-pub(super) struct Section<'a> {
-    node: &'a Node,
-    blocks: std::vec::IntoIter<&'static str>,
-}
-
-impl<'a> Section<'a> {
-    pub(super) fn open(cluster: &'a Cluster, heading: &str) -> Result<Self> {
-        let node = cluster.node();
-        let wanted = shell::sha256_of(cluster.binary())?;
-        wait::quietly("the store has a copy of the binary", || {
-            let stored = node.path(&format!("{STORE}/bin/{CHECKPOINTER}"));
-            ensure!(shell::sha256_of(&stored)? == wanted, "it is another build");
-            Ok(())
-        })?;
-        let section = RUNBOOK.split("\n## ").find(|section| section.starts_with(heading));
-        Ok(Self { node, blocks: blocks(section.context("no such section")?).into_iter() })
-    }
-
-    /// Gives the block's output. A node has no systemd.
-    pub(super) fn step(&mut self) -> Result<String> {
-        let block = self.blocks.next().context("the section has no more commands")?;
-        let preamble = blocks(RUNBOOK)[0];
-        let mut output = String::new();
-        for mut part in block.split("systemctl ") {
-            if let Some(rest) = part.strip_prefix("stop kubelet\n") {
-                self.node.stop(Service::Kubelet)?;
-                part = rest;
-            } else if let Some(rest) = part.strip_prefix("start kubelet\n") {
-                self.node.start(Service::Kubelet)?;
-                part = rest;
-            }
-            // The answer is for `purge`.
-            let script = format!("NODE={}\n{preamble}{part}", self.node.name);
-            output +=
-                &self.node.command("bash").args(["-euo", "pipefail", "-c", &script]).feed("y\n")?;
-        }
-        wait::note(format!("ran `{}`\n{output}", block.lines().next().unwrap_or_default()).trim());
-        Ok(output)
-    }
-
-    pub(super) fn last_step(mut self) -> Result<String> {
-        ensure!(self.blocks.len() == 1, "the section has {} steps left", self.blocks.len());
-        self.step()
-    }
-}
-
-fn blocks(text: &str) -> Vec<&str> {
-    text.split("```sh\n").skip(1).filter_map(|rest| Some(rest.split_once("```")?.0)).collect()
 }
 
 fn harmful_change(cluster: &Cluster) -> Result<()> {
@@ -155,41 +99,6 @@ fn expired_certificate(cluster: &Cluster) -> Result<()> {
     cluster.wait_until_settled()?;
     ensure!(node.only(APISERVER, Role::Parent)?.read("/tls/tls.crt")? == renewed);
     Ok(())
-}
-
-fn etcd_restore(cluster: &Cluster) -> Result<()> {
-    let node = cluster.node();
-    let mut runbook = Section::open(cluster, "etcd must be restored")?;
-    cluster.kubectl("create configmap before-the-snapshot")?;
-    cluster.etcdctl("snapshot save snapshot.db")?;
-    cluster.kubectl("delete configmap before-the-snapshot")?;
-    let stays_down = |what| {
-        wait::throughout(cluster.pace().grace_period(), what, || {
-            let copies: Vec<_> = CONTROL_PLANE.iter().flat_map(|name| node.copies(name)).collect();
-            ensure!(copies.is_empty(), "{copies:?}");
-            Ok(())
-        })
-    };
-
-    runbook.step()?;
-    CONTROL_PLANE.iter().try_for_each(|name| node.wait_for_none(name))?;
-    runbook.step()?;
-    stays_down("the control plane stays down")?;
-    node.power_cycle()?;
-    node.wait_for(CHECKPOINTER, Role::Checkpoint)?;
-    stays_down("the control plane stays down after a reboot")?;
-    ensure!(node.workload(APISERVER)?.reason() == Some("Paused") && !node.status()?.safe_to_reboot);
-
-    cluster.stop_etcd()?;
-    std::fs::remove_dir_all(cluster.etcd_data())?;
-    cluster.etcdctl(&format!(
-        "snapshot restore snapshot.db --data-dir {}",
-        cluster.etcd_data().display()
-    ))?;
-    cluster.start_etcd()?;
-    runbook.last_step()?;
-    cluster.wait_until_settled()?;
-    cluster.kubectl("delete configmap before-the-snapshot").map(drop)
 }
 
 fn export_and_purge(cluster: &Cluster) -> Result<()> {

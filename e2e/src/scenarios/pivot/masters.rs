@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::commands::{is_static, refused, run, self_hosted, wait_until_no_trace};
+use super::commands::{is_static, run, self_hosted, wait_until_no_trace};
 use crate::cluster::{APISERVER, Cluster, Role, SCHEDULER, manifest};
 use crate::scenarios::surges::{self, Bad};
 use crate::wait;
@@ -12,16 +12,14 @@ pub(super) fn in_turn(cluster: &Cluster) -> Result<()> {
     let api = cluster.watch_any_apiserver();
     for (index, node) in nodes.iter().enumerate() {
         if index == 1 {
-            let original = node.read(&manifest(SCHEDULER))?;
             let flag = "    - --leader-elect=true\n";
-            node.write(
-                &manifest(SCHEDULER),
-                original.replace(flag, &format!("{flag}    - --v=3\n")),
-            )?;
-            refused(node, "pivot", "+ spec.containers[kube-scheduler].command: --v=3")?;
-            node.write(&manifest(SCHEDULER), original)?;
+            let edited =
+                node.read(&manifest(SCHEDULER))?.replace(flag, &format!("{flag}    - --v=3\n"));
+            node.write(&manifest(SCHEDULER), edited)?;
         }
-        run(node, "pivot")?;
+        let differs =
+            run(node, "pivot")?.contains("- spec.containers[kube-scheduler].command: --v=3");
+        ensure!(differs == (index == 1), "the difference is not shown where it is");
         self_hosted(node)?;
         let address = format!("--advertise-address={}", node.address());
         ensure!(node.only(APISERVER, Role::Parent)?.has_flag(&address));

@@ -18,7 +18,7 @@ use crate::install::CONTROL_PLANE;
 use crate::{image, shell, wait};
 
 const FLAG: &str = "--max-requests-inflight=321";
-const SECRET: &str = "a-value-for-root-alone";
+pub(super) const SECRET: &str = "a-value-for-root-alone";
 
 pub(super) fn scenarios() -> Vec<Scenario> {
     let installed = |name, run| Scenario::new(name, Start::Installed, run);
@@ -44,6 +44,7 @@ fn there_and_back(cluster: &Cluster) -> Result<()> {
     node.sh("cd /etc/kubernetes/manifests; mv kube-scheduler.yaml 30-third; sync .")?;
     node.wait_for(SCHEDULER, Role::Static)?;
     measure(cluster, "pivot")?;
+    ensure!(node.status()?.safe_to_reboot, "{:?}", node.status()?);
     node.power_cycle()?;
     cluster.wait_until_settled()?;
     self_hosted(node)?;
@@ -103,7 +104,7 @@ fn changeable(cluster: &Cluster) -> Result<Value> {
     ]))
 }
 
-fn give_scheduler_a_secret(cluster: &Cluster) -> Result<()> {
+pub(super) fn give_scheduler_a_secret(cluster: &Cluster) -> Result<()> {
     let metadata = json!({"name": "extra"});
     let data = json!({"key": SECRET});
     cluster.apply(&[
@@ -144,7 +145,6 @@ fn installs(cluster: &Cluster) -> Result<()> {
 
     measure(cluster, &pivot)?;
     self_hosted(node)?;
-    // Nothing has been proven yet, not even the checkpointer.
     node.power_cycle()?;
     cluster.wait_until_parent_serves(APISERVER)?;
     wait::until("the control plane is self-hosted", || self_hosted(node))?;
