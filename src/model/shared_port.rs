@@ -35,6 +35,7 @@ pub(crate) struct ProbedListener {
     /// The index holds only while these are the port's listeners.
     pub(crate) sockets: BTreeSet<Socket>,
     pub(crate) index: usize,
+    pub(crate) socket: Socket,
 }
 
 /// What the next leader could not find out about a port. It is stored in the record.

@@ -56,8 +56,14 @@ impl Probes {
         for (container, target) in wanted {
             let probe = match earlier.remove(&container) {
                 Some(probe) if probe.1 == target => probe,
-                // Its listener may have another index, and is still the process that was probed.
                 outdated => {
+                    // A listener with another index is still the process that was probed. But copies
+                    // that cannot be told apart may have traded listeners.
+                    let socket = |it: &ProbeTarget| Some(it.listener.as_ref()?.socket);
+                    let has_traded = |old: &ProbeTarget| {
+                        socket(old).zip(socket(&target)).is_some_and(|(old, new)| old != new)
+                    };
+                    let outdated = outdated.filter(|(_, old, _)| !has_traded(old));
                     let latest = outdated.map(|(latest, ..)| latest).unwrap_or_default();
                     let probed = Probed {
                         container: container.clone(),
@@ -121,5 +127,38 @@ async fn ask(probed: &Probed, target: &ProbeTarget, caller: Option<&Caller>) -> 
             caller.ask(&probed.addresses(endpoint).await, probed.listener).await
         }
         (result, _) => result,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::{ProbedListener, Shape};
+
+    #[test]
+    fn a_result_follows_its_listener_to_another_index_and_not_its_container_to_another_listener() {
+        let pod = json!({"spec": {"containers": [{"readinessProbe": {"tcpSocket": {"port": 1}}}]}});
+        let probe = Shape::of(&pod).containers.remove(0).probe.unwrap();
+        let wanted = |index, socket| {
+            let listener = Some(ProbedListener { port: 1, sockets: [].into(), index, socket });
+            let target =
+                ProbeTarget { probe: probe.clone(), apiserver: None, sandbox: None, listener };
+            BTreeMap::from([("container".to_owned(), target)])
+        };
+        // Nothing yields, so no probe is sent.
+        let check = async {
+            let endpoints = cri::Endpoints { runtime: None, images: None, timeout: Duration::ZERO };
+            let mut probes = Probes::new(cri::Client::new(endpoints), None, Rc::default());
+            probes.keep(wanted(1, 7), None);
+            probes.running["container"].0.set(Some(ProbeResult::Passes));
+            probes.keep(wanted(0, 7), None);
+            assert_eq!(probes.results().len(), 1);
+            probes.keep(wanted(1, 8), None);
+            assert_eq!(probes.results().len(), 0);
+            Ok(())
+        };
+        task::block_on(check).unwrap();
     }
 }

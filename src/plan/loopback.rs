@@ -21,6 +21,8 @@ const LAST_CALL: Duration = Duration::from_millis(500);
 const LONGEST_TURN: Duration = Duration::from_secs(15);
 /// It may have made its call just before it lost the address.
 const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(5);
+/// One that has long been answering does so within this time of its first probe.
+const FIRST_PROBE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Loopback {
@@ -31,11 +33,18 @@ pub(super) struct Loopback {
 
 struct Start {
     seen: Instant,
-    /// It listened before this leader's first look, and may have answered long ago.
+    /// It may have listened before this leader's first look, and have answered long ago.
     is_inherited: bool,
     answered: Option<Instant>,
     /// Another listener had the address when it first answered, and it has not served since.
     has_missed: bool,
+}
+
+impl Start {
+    fn note_answer(&mut self, another_has_address: bool, now: Instant) {
+        let may_be_old = self.is_inherited && now.duration_since(self.seen) < FIRST_PROBE;
+        (self.has_missed, self.answered) = (another_has_address && !may_be_old, Some(now));
+    }
 }
 
 impl Loopback {
@@ -79,9 +88,7 @@ impl Loopback {
             let new = Start { seen: now, is_inherited, answered: None, has_missed: false };
             let mut start = earlier.remove(&socket).unwrap_or(new);
             if start.answered.is_none() && contender.share.answers {
-                start.has_missed =
-                    !start.is_inherited && self.holder.is_some_and(|holder| holder != socket);
-                start.answered = Some(now);
+                start.note_answer(self.holder.is_some_and(|holder| holder != socket), now);
             }
             start.has_missed &= !serves;
             self.starts.insert(socket, start);
@@ -125,4 +132,19 @@ pub(super) fn is_copy_coming(workload: &Workload<'_>) -> bool {
     let checkpoint = workload.record.state.active().map(|revision| copies.checkpoint(revision));
     let mut wanted = copies.live_parents().map(|parent| Some(&parent.copy)).chain(checkpoint);
     wanted.any(|copy| copy.and_then(|it| it.share.as_ref()?.listener.as_ref()).is_none())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_listener_can_miss_its_call_too_unless_it_answers_at_once() {
+        for (silence, has_missed) in [(Duration::from_millis(20), false), (3 * FIRST_PROBE, true)] {
+            let seen = Instant::now();
+            let mut start = Start { seen, is_inherited: true, answered: None, has_missed: false };
+            start.note_answer(true, seen + silence);
+            assert_eq!(start.has_missed, has_missed);
+        }
+    }
 }

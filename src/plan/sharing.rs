@@ -43,9 +43,14 @@ pub(super) fn tell_apart(copies: &mut Copies<'_>, record: &mut PortRecord, obser
     for (container, copy) in &mut members {
         let is_own = |listener: &Listener| listener.owners.contains(*container);
         let mut own = record.listeners.iter().enumerate().filter(|(_, it)| is_own(it));
-        let listener = own
-            .find(|(index, _)| probed.insert(*index))
-            .map(|(index, _)| ProbedListener { port: *port, sockets: view.sockets.clone(), index });
+        let listener = own.find(|(index, _)| probed.insert(*index)).map(
+            |(index, &Listener { socket, .. })| ProbedListener {
+                port: *port,
+                sockets: view.sockets.clone(),
+                index,
+                socket,
+            },
+        );
         copy.share = Some(Share {
             has_clients: record.clients().is_some_and(|(_, listener)| is_own(listener)),
             answers: observed.probes.get(*container).is_some_and(|it| *it != ProbeResult::Fails),
