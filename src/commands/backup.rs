@@ -35,7 +35,7 @@ pub(crate) struct Args {
     exclude: Vec<PathBuf>,
 
     /// Where the kubelet has its configuration and certificates
-    #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet", value_parser = absolute)]
+    #[arg(long, value_name = "DIR", default_value = host_paths::KUBELET_ROOT, value_parser = absolute)]
     kubelet_root_dir: PathBuf,
 
     #[command(flatten)]

@@ -13,6 +13,7 @@ use crate::model::{Draft, Records, Shape};
 use crate::store::Store;
 use crate::store::backup::{Selection, is_backed_up};
 
+pub(crate) const KUBELET_ROOT: &str = "/var/lib/kubelet";
 /// In the kubelet's root folder, as kubeadm and others write them.
 const KUBELET_FILES: [&str; 5] =
     ["config.yaml", "instance-config.yaml", "kubeadm-flags.env", "kubeconfig", "pki"];

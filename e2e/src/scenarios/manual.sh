@@ -17,9 +17,11 @@ systemctl() {
 }
 
 # It must not find the machine's systemctl either. Its preflight checks are about the machine.
+# With no configuration, it would ask the internet for a version.
 kubeadm() {
   local flags=()
   case $1 in
+    init) flags=(--config "$own/kubeadm.yaml") ;;
     join) flags=(--skip-phases preflight --node-name "$NODE" --cri-socket unix:///run/containerd/containerd.sock) ;;
     reset) systemctl stop kubelet && flags=(--ignore-preflight-errors all) ;;
     upgrade) flags=(--ignore-preflight-errors all) ;;

@@ -46,6 +46,7 @@ pub(super) async fn pivot(options: &Options, wishes: Wishes<'_>) -> Result<()> {
         return output::print(&plan.describe(&run.folders)?);
     }
     run.node.cri.check().await?;
+    run.folders.sync_host()?;
     run.steps.done(&format!("{} passes the checks", plan.master.name));
     plan.remarks.iter().for_each(|remark| run.steps.say(remark));
 

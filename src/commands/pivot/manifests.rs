@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::Options;
 use crate::convert::input;
 use crate::model::{Access, Component, keys, pod};
+use crate::observe::host_paths::KUBELET_ROOT;
 use crate::store::{Disk, FoundKind, HostDisk};
 
 const PRIVATE_FOLDER: Access = Access::mode(0o700);
@@ -110,6 +111,16 @@ impl Folders {
             pods.push(StaticPod { component, file, bytes, mode, pod });
         }
         Ok(pods)
+    }
+
+    /// kubeadm syncs nothing, so a power cut would leave what it has just written empty: etcd's
+    /// manifest, the certificates and the kubelet's configuration.
+    pub(super) fn sync_host(&self) -> Result<()> {
+        for folder in [self.manifests.as_path(), Path::new(KUBELET_ROOT)] {
+            let Ok(open) = File::open(folder) else { continue };
+            rustix::fs::syncfs(open).with_context(|| format!("cannot sync {}", folder.display()))?;
+        }
+        Ok(())
     }
 
     pub(super) fn manifest_path(&self, file: &str) -> PathBuf {
