@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 
 use super::contenders::Contender;
 use super::deadline::Deadline;
-use super::health::History;
+use super::health::{History, PodHealth};
 use super::reconcile;
 use super::workload::Workload;
-use crate::model::{DecisionKind, Socket};
+use crate::model::{DecisionKind, Listener, Reach, Socket};
 
 /// On a busy node its call may come a little after its first answer.
 const LAST_CALL: Duration = Duration::from_millis(500);
@@ -122,6 +122,35 @@ impl Loopback {
                 );
                 workload.note(DecisionKind::Stopped, why);
             }
+        }
+    }
+}
+
+/// Of copies that start together one will miss its call, and nothing would tell which. While no API
+/// answers it costs nothing to let the checkpoint go first.
+pub(super) fn separate_starts(
+    workload: &mut Workload<'_>,
+    contenders: &[Contender<'_>],
+    history: &mut History,
+) {
+    if workload.node.observed.api != Reach::Away || contenders.iter().any(|it| it.share.answers) {
+        return;
+    }
+    let may_own = |copy: &PodHealth<'_>, listener: &Listener| {
+        copy.containers().any(|it| listener.owners.contains(&it.id))
+    };
+    let copies = workload.copies;
+    let checkpoint = workload.record.state.active().and_then(|it| copies.checkpoint(it));
+    for parent in &copies.parents {
+        let is_together = |it: &Contender<'_>| {
+            may_own(&parent.copy, &it.listener)
+                && checkpoint.is_some_and(|copy| may_own(copy, &it.listener))
+        };
+        if contenders.iter().any(is_together)
+            && reconcile::stop(workload, history, &parent.copy, Duration::ZERO)
+        {
+            let why = format!("pod {} must start again, after its checkpoint", parent.known.name);
+            workload.note(DecisionKind::Stopped, why);
         }
     }
 }

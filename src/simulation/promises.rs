@@ -206,7 +206,13 @@ fn check_stop(world: &World, leader: &Leader, id: &WorkloadId, container: &str) 
     let app = sandbox.template.app;
     let is_in_between = world.node.runtime.ports[app as usize].listeners.len() > 2
         && sandbox.process.as_ref().is_some_and(|it| it.has_port && !it.serves);
+    // One of the two would miss its call to itself, and neither serves yet.
+    let copies = || world.node.runtime.running(app);
+    let starts_with_checkpoint = app == App::Apiserver
+        && copies().any(|(it, _)| it.is_checkpoint() && it.template.options.shares_port)
+        && copies().all(|(_, process)| !process.has_served);
     let is_allowed = match (&sandbox.pod.origin, state) {
+        (Origin::Api { .. }, _) if starts_with_checkpoint => true,
         _ if may_lack_loopback || is_in_between => true,
         (Origin::Api { .. }, _) if is_idle_newcomer || is_unsteered_newcomer => true,
         (Origin::Checkpoint { revision, .. }, _) => state.active() != Some(revision),

@@ -3,12 +3,12 @@
 use fastrand::Rng;
 
 use super::*;
-use crate::model::DecisionKind::{Activated, Failed, HandedOver};
+use crate::model::DecisionKind::{Activated, Failed, FellBack, HandedOver};
 use crate::model::RehearsalPhase;
 use crate::simulation::cluster::Pod;
 use crate::simulation::leader::layout;
 use crate::simulation::schedule::Fault::{
-    DeletePod, KubeletRestart, LockHandover, PowerCut, Rollout, SilentWatch, Undo,
+    DeletePod, KillContainers, KubeletRestart, LockHandover, PowerCut, Rollout, SilentWatch, Undo,
 };
 use crate::simulation::workloads::App::{Apiserver, Scheduler};
 use crate::simulation::workloads::Behaviour::{Exits, Good, Hangs, Idles, NoImage, Rejects};
@@ -76,6 +76,20 @@ fn after_a_boot_the_parent_starts_beside_its_checkpoint() {
     world.until_rest();
     assert_eq!((world.witness.api_away_for, world.count(Apiserver, Activated)), (0, 1));
     assert_eq!((world.count(Apiserver, HandedOver), world.count(Apiserver, Failed)), (1, 0));
+}
+
+#[test]
+fn a_parent_that_starts_in_the_same_moment_as_its_checkpoint_is_not_blamed() {
+    let options = Options { shares_port: true, surges: true, ..Options::default() };
+    for seed in 0..40 {
+        let mut world =
+            World::settled(seed, [options, options, <_>::default(), <_>::default()], false);
+        world.inject(KillContainers(Apiserver));
+        world.run_for(20 * SECOND);
+        world.inject(LockHandover);
+        world.until_rest();
+        assert_eq!(world.count(Apiserver, FellBack), 0, "seed {seed}");
+    }
 }
 
 #[test]
