@@ -212,7 +212,8 @@ impl Run {
 
         let record = store.records().get(id);
         let has_failed = record.and_then(Record::assigned).is_some_and(|it| it.failure.is_some());
-        let ours = workload.as_ref().filter(|it| it.is_made_by_pivot() && !has_failed);
+        let works = |it: &&Workload| it.is_made_by_pivot() && it.is_rolled_out() && !has_failed;
+        let ours = workload.as_ref().filter(works);
         if unpivoted::keep(&self.folders, &manifest, ours, master)? {
             let (name, patches) = (component.name(), self.folders.path(PATCHES));
             self.steps.say(&format!(

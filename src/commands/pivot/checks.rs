@@ -139,7 +139,7 @@ impl Run {
             return Ok(Move { manifest, workload, source: Source::Api, shared: None, is_resumed });
         }
 
-        let (source, workload, shared) = match Unpivoted::read(&self.folders, component, master)? {
+        let (source, workload, shared) = match Unpivoted::read(&self.folders, &manifest, master)? {
             Some(earlier) => {
                 let (workload, shared) = earlier.daemon_set(&self.folders, &manifest, convert)?;
                 remarks.extend(earlier.remarks(shared.as_ref().unwrap_or(&workload)));
@@ -150,10 +150,10 @@ impl Run {
         if !is_resumed {
             self.check_new(&workload, workloads).await?;
         }
-        if self.folders.has_files_for(&workload.pod) {
+        if !self.folders.copies(&workload.pod).is_empty() {
             remarks.push(format!(
                 "{} mounts the copies that unpivot made of its Secrets and ConfigMaps, so an edit \
-                 of those will do nothing. Give it its own volumes back",
+                 of those will do nothing. Bring them up to date, and give it its own volumes back",
                 workload.id
             ));
         }
@@ -232,12 +232,36 @@ impl Run {
             ours.id,
             theirs.unwrap_or_default()
         );
+        check_no_downgrade(ours, manifest)?;
         let mut theirs = ours.clone();
         sharing::disable(&mut theirs.object["spec"]["template"]);
         let (theirs, here) = (self.api.dry_run(&theirs).await?, self.api.dry_run(made).await?);
         let heading = format!("{} (+) is used, and differs from {} (-):", ours.id, manifest.file);
         Ok(diff::under(heading, diff::between(&here, &theirs, master.address)))
     }
+}
+
+/// The DaemonSet outlasts an upgrade if a dead master's Node is left in it, or a pipeline applies it.
+pub(super) fn check_no_downgrade(workload: &Workload, manifest: &StaticPod) -> Result<()> {
+    let name = manifest.component.name();
+    let versioned = |pod| {
+        let image = pod::containers(pod).find(|it| it["name"] == name)?["image"].as_str()?;
+        let minor: u32 = image.split_once(":v1.")?.1.split('.').next()?.parse().ok()?;
+        Some((minor, image))
+    };
+    if let (Some((theirs, older)), Some((here, newer))) =
+        (versioned(&workload.pod), versioned(&manifest.pod))
+    {
+        ensure!(
+            theirs >= here,
+            "{} has {older}, which would downgrade it: upgrade that first, with `kubectl -n {} \
+             set image daemonset/{} {name}={newer}`",
+            workload.id,
+            workload.id.namespace,
+            workload.id.name
+        );
+    }
+    Ok(())
 }
 
 fn check_installers(workload: &Workload, manifest: &StaticPod) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The control plane's static manifests: in the kubelet's folder, on their way out, and backed up.
 
+use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -7,11 +8,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Options;
 use crate::convert::input;
-use crate::model::{Access, Component, keys, pod};
+use crate::model::{Access, Component, Digest, keys, pod};
 use crate::observe::host_paths::KUBELET_ROOT;
 use crate::store::{Disk, FoundKind, HostDisk};
 
@@ -118,7 +119,8 @@ impl Folders {
     pub(super) fn sync_host(&self) -> Result<()> {
         for folder in [self.manifests.as_path(), Path::new(KUBELET_ROOT)] {
             let Ok(open) = File::open(folder) else { continue };
-            rustix::fs::syncfs(open).with_context(|| format!("cannot sync {}", folder.display()))?;
+            rustix::fs::syncfs(open)
+                .with_context(|| format!("cannot sync {}", folder.display()))?;
         }
         Ok(())
     }
@@ -135,11 +137,25 @@ impl Folders {
         self.root.join(FILES).join(name)
     }
 
-    /// Whether a pod mounts any of the files of an unpivoted pod.
-    pub(super) fn has_files_for(&self, pod: &Value) -> bool {
+    /// The copies of an unpivoted pod's Secrets and ConfigMaps that this pod mounts.
+    pub(super) fn copies<'a>(&self, pod: &'a Value) -> Vec<&'a Path> {
         let volumes = pod::items(&pod["spec"]["volumes"]);
-        let mut paths = volumes.filter_map(|volume| volume["hostPath"]["path"].as_str());
-        paths.any(|path| Path::new(path).starts_with(self.root.join(FILES)))
+        let paths = volumes.filter_map(|volume| volume["hostPath"]["path"].as_str().map(Path::new));
+        paths.filter(|path| path.starts_with(self.root.join(FILES))).collect()
+    }
+
+    /// Changes with any name or content in those copies.
+    pub(super) fn digest_of_copies(&self, pod: &Value) -> Digest {
+        let mut left: Vec<PathBuf> = self.copies(pod).into_iter().map(Into::into).collect();
+        let mut files = BTreeMap::new();
+        while let Some(path) = left.pop() {
+            if self.disk.inspect(&path).is_ok_and(|found| found.kind == FoundKind::Folder) {
+                left.extend(self.disk.list(&path).into_iter().flatten().map(|it| path.join(it)));
+            } else if let Ok(bytes) = self.disk.read(&path) {
+                files.insert(path.display().to_string(), Digest::of(&bytes));
+            }
+        }
+        Digest::of(json!(files).to_string().as_bytes())
     }
 
     pub(super) fn path(&self, folder: &str) -> PathBuf {

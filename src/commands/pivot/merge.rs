@@ -7,6 +7,10 @@ use crate::model::pod::text;
 
 /// `ours`, except where `theirs` is new: where it is none of the `earlier` forms of itself.
 pub(super) fn merge(ours: &Value, theirs: &Value, earlier: &[Value]) -> Value {
+    merge_field("", ours, theirs, earlier)
+}
+
+fn merge_field(field: &str, ours: &Value, theirs: &Value, earlier: &[Value]) -> Value {
     if earlier.contains(theirs) {
         return ours.clone();
     }
@@ -18,9 +22,10 @@ pub(super) fn merge(ours: &Value, theirs: &Value, earlier: &[Value]) -> Value {
     let merged = our_parts.keys().chain(added).filter_map(|key| {
         let earlier: Vec<Value> = earlier.iter().map(|parts| parts.get(key).clone()).collect();
         let (ours, theirs) = (our_parts.get(key), their_parts.get(key));
-        // The words of one flag go together.
-        let is_new_flag = our_parts.are_words && !earlier.contains(theirs);
-        let part = if is_new_flag { theirs.clone() } else { merge(ours, theirs, &earlier) };
+        // The words of one flag go together, and a volume or a variable has one source.
+        let is_whole = our_parts.are_words || matches!(field, "volumes" | "env");
+        let is_new = is_whole && !earlier.contains(theirs);
+        let part = if is_new { theirs.clone() } else { merge_field(key, ours, theirs, &earlier) };
         (!part.is_null()).then_some((key, part))
     });
     match ours {

@@ -13,7 +13,7 @@ use super::merge::merge;
 use super::workloads::Workload;
 use super::{definition, diff, sharing};
 use crate::model::pod::items;
-use crate::model::{Component, pod};
+use crate::model::{Component, Digest, pod};
 
 /// An edit by hand keeps this first line, and kubeadm writes a manifest afresh without it.
 pub(super) const MARK: &str = "# Written by `pod-checkpointer unpivot`.\n";
@@ -28,6 +28,8 @@ pub(super) struct Unpivoted {
     daemon_set: Value,
     /// As `unpivot` wrote it.
     static_pod: Value,
+    /// Of the copies of Secrets and ConfigMaps that it mounted then.
+    copies: Digest,
 }
 
 struct Paths {
@@ -67,12 +69,15 @@ pub(super) fn keep(
                 node_uid: pod::uid(&master.object).to_owned(),
                 daemon_set: definition::of(&daemon_set.object),
                 static_pod: manifest.pod.clone(),
+                copies: folders.digest_of_copies(&manifest.pod),
             };
             folders.write_json(&paths.unpivoted, &unpivoted)?;
         }
         None => folders.discard(&paths.unpivoted)?,
     }
-    let patch = edits(&original.unwrap_or_default(), &manifest.pod);
+    // kubeadm's pod has this container in any case, and its image must be left to kubeadm.
+    let least = || json!({"spec": {"containers": [{"name": manifest.component.name()}]}});
+    let patch = edits(&original.unwrap_or_else(least), &manifest.pod);
     folders.make_room_for(&paths.patch)?;
     match &patch {
         Some(patch) => folders.write_json(&paths.patch, patch)?,
@@ -82,14 +87,26 @@ pub(super) fn keep(
 }
 
 /// For a component that is self-hosted. If it has just been moved, and not on its way back from
-/// `unpivot`, its manifest is a new original.
+/// `unpivot`, its manifest is a new original. On the way back, only what kubeadm has changed is.
 pub(super) fn forget(folders: &Folders, component: Component, is_moved: bool) -> Result<()> {
     let paths = Paths::of(folders, component);
     if is_moved && !paths.unpivoted.exists() && !paths.patch.exists() {
         folders.discard(&paths.original)?;
     }
+    let unpivoted: Option<Unpivoted> = folders.read_json(&paths.unpivoted)?;
+    let rewritten = folders.backed_up(component).filter(is_rewritten);
+    if let (Some(unpivoted), Some(rewritten)) = (unpivoted, rewritten)
+        && let Some(original) = folders.read_json::<Value>(&paths.original)?
+    {
+        let earlier = [original, unpivoted.static_pod];
+        folders.write_json(&paths.original, &merge(&earlier[0], &rewritten.pod, &earlier))?;
+    }
     folders.discard(&paths.unpivoted)?;
     folders.discard(&paths.patch)
+}
+
+fn is_rewritten(manifest: &StaticPod) -> bool {
+    !manifest.bytes.starts_with(MARK.as_bytes())
 }
 
 /// A strategic merge patch with the settings, volumes and containers that `original` does not have.
@@ -116,13 +133,18 @@ pub(super) fn edits(original: &Value, edited: &Value) -> Option<Value> {
 }
 
 impl Unpivoted {
+    /// `None` too if a copy in use was edited: going back to its Secret could lose a key.
     pub(super) fn read(
         folders: &Folders,
-        component: Component,
+        manifest: &StaticPod,
         master: &Master,
     ) -> Result<Option<Self>> {
-        let found: Option<Self> = folders.read_json(&Paths::of(folders, component).unpivoted)?;
-        Ok(found.filter(|it| it.node_uid == pod::uid(&master.object)))
+        let path = Paths::of(folders, manifest.component).unpivoted;
+        let uses_copies = !folders.copies(&manifest.pod).is_empty();
+        Ok(folders.read_json(&path)?.filter(|it: &Self| {
+            let is_edited = uses_copies && it.copies != folders.digest_of_copies(&it.static_pod);
+            it.node_uid == pod::uid(&master.object) && !is_edited
+        }))
     }
 
     /// The DaemonSet with what is new in the static pod: without a shared port, and with one if it
@@ -135,7 +157,7 @@ impl Unpivoted {
     ) -> Result<(Workload, Option<Workload>)> {
         let template = |pod: &Value| convert(pod)["spec"]["template"].take();
         let mut earlier = vec![template(&self.static_pod)];
-        if !manifest.bytes.starts_with(MARK.as_bytes()) {
+        if is_rewritten(manifest) {
             // That kubeadm has dropped an edit is no wish to be rid of it.
             let original = folders.read_json(&Paths::of(folders, manifest.component).original)?;
             earlier.extend(original.as_ref().map(template));

@@ -55,6 +55,13 @@ impl Workload {
         self.id.kind == Kind::DaemonSet && pod::label(&self.object, MADE_BY_PIVOT).is_some()
     }
 
+    /// Of a DaemonSet. Until then, a node's pod says nothing of the latest template.
+    pub(super) fn is_rolled_out(&self) -> bool {
+        let status = &self.object["status"];
+        status["observedGeneration"] == self.object["metadata"]["generation"]
+            && status["updatedNumberScheduled"] == status["desiredNumberScheduled"]
+    }
+
     pub(super) fn owns(&self, pod: &Value) -> bool {
         !pod::is_mirror(pod) && WorkloadId::of(pod).is_ok_and(|id| id == self.id)
     }
