@@ -85,6 +85,7 @@ impl Rollout {
             let its = all.obstacles(workload, nodes).into_iter();
             obstacles.extend(its.map(|(outcome, why)| (outcome, format!("{name}: {why}"))));
         }
+        obstacles.extend(nodes.iter().flat_map(|node| all.without_parent(node)));
         let outcome = obstacles.iter().map(|it| it.0).max().unwrap_or(Outcome::Proven);
         obstacles.retain(|it| it.0 == outcome);
         Self { outcome, messages: obstacles.into_iter().map(|it| it.1).collect() }
@@ -104,9 +105,8 @@ impl Objects {
     fn obstacles(&self, workload: &Value, nodes: &[NodeStatus]) -> Vec<Obstacle> {
         let status = &workload["status"];
         let is_seen = status["observedGeneration"] == workload["metadata"]["generation"];
-        let id = template::first_pod(workload).and_then(|pod| WorkloadId::of(&pod).ok());
-        let Some((id, (key, hash))) = id.zip(self.latest_label(workload)).filter(|_| is_seen)
-        else {
+        let latest = id_of(workload).zip(self.latest_label(workload));
+        let Some((id, (key, hash))) = latest.filter(|_| is_seen) else {
             return vec![(Outcome::UnderWay, "Its controller has not seen the change.".into())];
         };
         let owns = |pod: &&Value| WorkloadId::of(pod).is_ok_and(|of| of == id);
@@ -125,6 +125,20 @@ impl Objects {
         obstacles
     }
 
+    /// A change can leave no pod to judge: a wrong selector, say, or a lost annotation.
+    fn without_parent(&self, node: &NodeStatus) -> Vec<Obstacle> {
+        let asking: BTreeSet<WorkloadId> = self.workloads.iter().filter_map(id_of).collect();
+        let here = self.pods.iter().filter(|pod| pod["spec"]["nodeName"] == node.node);
+        let here = here.filter_map(|pod| WorkloadId::of(pod).ok()).filter(|id| asking.contains(id));
+        let here: BTreeSet<String> = here.map(|id| id.to_string()).collect();
+        let needed = node.workloads.iter().filter(|it| {
+            (it.essential || it.own) && matches!(it.kind.as_str(), "daemonset" | "deployment")
+        });
+        let missing = needed.map(WorkloadStatus::id).filter(|id| !here.contains(id));
+        let why = |id| format!("{id}: {} has its checkpoint, and no annotated pod.", node.node);
+        missing.map(|id| (Outcome::UnderWay, why(id))).collect()
+    }
+
     /// The label that the pods of a workload's latest template have. An undo renumbers an old one.
     fn latest_label(&self, workload: &Value) -> Option<(&'static str, &str)> {
         let is_its =
@@ -136,6 +150,10 @@ impl Objects {
         let keys = ["controller-revision-hash", "pod-template-hash"];
         keys.into_iter().find_map(|key| Some((key, pod::label(latest, key)?)))
     }
+}
+
+fn id_of(workload: &Value) -> Option<WorkloadId> {
+    WorkloadId::of(&template::first_pod(workload)?).ok()
 }
 
 /// `None` for a pod that is proven, or that is ready on a node with no checkpointer.

@@ -31,6 +31,7 @@ fn node(parents: &str, error: Option<&str>) -> NodeStatus {
     let parent = |name| json!({"name": name, "revision": id(name), "startedWith": id(name)});
     let workload = json!({
         "namespace": "default", "kind": "daemonset", "name": "web", "servedBy": "parent",
+        "essential": true,
         "assigned": parents.chars().last().map(id),
         "error": error.map(|reason| json!({"reason": reason, "message": "Why."})),
         "revisions": [{"id": id('a'), "verdict": "proven"}],
@@ -61,9 +62,17 @@ fn only_what_a_node_says_of_the_latest_pods_counts() {
 
 #[test]
 fn what_cannot_be_told_is_not_proven() {
-    let spoilers: [fn(&mut Objects, &mut NodeStatus); 5] = [
+    let spoilers: [fn(&mut Objects, &mut NodeStatus); 7] = [
         |all, _| all.workloads[0]["metadata"]["generation"] = 3.into(),
         |all, _| all.workloads.clear(),
+        |all, _| {
+            all.workloads[0]["status"]["desiredNumberScheduled"] = 0.into();
+            all.pods.clear();
+        },
+        |_, node| {
+            let name = "no-longer-annotated".into();
+            node.workloads.push(WorkloadStatus { name, ..node.workloads[0].clone() });
+        },
         |all, _| all.pods[0]["status"] = json!({}),
         |_, node| node.workloads[0].served_by = "checkpoint".into(),
         |_, node| node.mark_unsafe(Reason::NodeNotReady.because("Why.")),
