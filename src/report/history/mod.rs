@@ -10,7 +10,9 @@ use serde_json::{Value, json};
 
 use self::changes::{Shows, changes};
 use super::published::LARGEST_ANNOTATION;
-use crate::model::{Record, Records, RevisionId, RevisionRecord, WorkloadId, keys, pod, printable};
+use crate::model::{
+    Component, Record, Records, RevisionId, RevisionRecord, WorkloadId, keys, pod, printable,
+};
 use crate::store::Store;
 
 /// Of one revision on the Node.
@@ -58,15 +60,21 @@ impl Published {
     }
 }
 
-/// A flag or a variable can hold a password. A component's flags are in kubeadm's ConfigMap anyway.
+/// A flag or a variable can hold a password. A component's flags are in kubeadm's ConfigMap anyway,
+/// but not those of its sidecars.
+fn is_public(field: &str, component: Option<Component>) -> bool {
+    match field.rsplit_once("].") {
+        Some((_, "image")) => true,
+        Some((container, "command" | "args")) => component
+            .is_some_and(|it| container.strip_prefix("spec.containers[") == Some(it.name())),
+        _ => false,
+    }
+}
+
 fn annotation(store: &Store, records: &Records, without_changes: &Histories) -> String {
     let mut histories = Histories::new();
     for ((id, record), rows) in records.iter().zip(without_changes.values()) {
-        let shows = |field: &str| match field.rsplit_once("].").unzip().1 {
-            Some("image") => true,
-            Some("command" | "args") => record.role.component().is_some(),
-            _ => false,
-        };
+        let shows = |field: &str| is_public(field, record.role.component());
         let mut rows = with_changes(store, id, rows.clone(), &shows);
         for row in &mut rows {
             shorten(&mut row.changes);
@@ -127,4 +135,23 @@ fn notes(
         (!store.is_whole(id, revision), "damaged"),
     ];
     notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)).map(Into::into).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_images_and_a_components_own_flags_have_their_values_on_the_node() {
+        let apiserver = Some(Component::Apiserver);
+        for (field, component, expected) in [
+            ("spec.containers[kms].image", None, true),
+            ("spec.containers[kube-apiserver].command", apiserver, true),
+            ("spec.containers[kube-apiserver].command", None, false),
+            ("spec.containers[kube-apiserver].env[KEY].value", apiserver, false),
+            ("spec.containers[kms].args", apiserver, false),
+        ] {
+            assert_eq!(is_public(field, component), expected, "{field}");
+        }
+    }
 }
