@@ -88,8 +88,8 @@ fn add_mounts(selection: &mut Selection, pod: &Value) {
     let volumes = items(&pod["spec"]["volumes"]);
     for path in volumes.filter_map(|volume| volume["hostPath"]["path"].as_str()) {
         let path: PathBuf = Path::new(path).components().collect();
-        // The kubelet refuses a pod whose folder is missing, unless it is told to create that.
-        if path.starts_with(LOGS) && path.is_dir() {
+        // The kubelet refuses a pod whose folder or file is missing, unless told to create that.
+        if path.starts_with(LOGS) {
             selection.emptied.insert(path);
         } else if overlaps(&path, &OF_THE_SYSTEM) {
             selection.left_out.insert(path, "it is the operating system's".into());

@@ -26,7 +26,7 @@ const LARGEST_HOST_FILE: u64 = 32 << 20;
 pub(crate) struct Selection {
     /// Each with all that it holds. One that does not exist is passed over.
     pub(crate) paths: BTreeSet<PathBuf>,
-    /// Folders for logs, which must be there though what they hold is not needed.
+    /// Logs and their folders, which must be there though what they hold is not needed.
     pub(crate) emptied: BTreeSet<PathBuf>,
     /// Each with the reason.
     pub(crate) left_out: BTreeMap<PathBuf, String>,
@@ -140,12 +140,13 @@ impl Collector<'_> {
         let is_stored = path.starts_with(&self.store.layout.store);
         let entry = match kind {
             FoundKind::Folder if path.join("snap/db").exists() => Err("it is etcd's data"),
+            FoundKind::Folder | FoundKind::File if self.selection.emptied.contains(path) => {
+                self.archive.index.left_out.insert(path.into(), "it holds logs".into());
+                let is_file = kind == FoundKind::File;
+                Ok(if is_file { self.file(access, Vec::new())? } else { Entry::Folder(access) })
+            }
             FoundKind::Folder => {
-                if self.selection.emptied.contains(path) {
-                    self.archive.index.left_out.insert(path.into(), "it holds logs".into());
-                } else {
-                    names = self.disk.list(path)?;
-                }
+                names = self.disk.list(path)?;
                 Ok(Entry::Folder(access))
             }
             FoundKind::File if !is_stored && path.metadata()?.len() > LARGEST_HOST_FILE => {
