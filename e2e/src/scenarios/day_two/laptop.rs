@@ -68,16 +68,24 @@ pub(super) fn helm_with_account(cluster: &Cluster) -> Result<()> {
 
 /// Installs with these values and short timers, and then upgrades and uninstalls.
 fn with_helm(cluster: &Cluster, values: &str) -> Result<()> {
-    let node = cluster.node();
-    let (repository, tag) = image::CHECKPOINTER.split_once(':').context("no tag")?;
-    install_plugin(cluster)?;
     let timers = "timers.trialPeriod=5s,timers.gracePeriod=5s";
     let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/../chart");
     cmd!("helm", "install", CHECKPOINTER, chart, "--namespace=kube-system")
         .arg(format!("--set={timers}{values}"))
         .env("HOME", cluster.scratch())
         .run()?;
+    upgrade_and_uninstall(cluster, true)
+}
 
+/// kubectl has installed the checkpointer. Its timers give way to the chart's.
+pub(super) fn helm_adoption(cluster: &Cluster) -> Result<()> {
+    upgrade_and_uninstall(cluster, false)
+}
+
+fn upgrade_and_uninstall(cluster: &Cluster, has_short_trial: bool) -> Result<()> {
+    let node = cluster.node();
+    let (repository, tag) = image::CHECKPOINTER.split_once(':').context("no tag")?;
+    install_plugin(cluster)?;
     let next = format!("{repository}:{NEXT_TAG}");
     cluster.import(&Image::checkpointer(&next, cluster.binary()))?;
     let mut manual = None;
@@ -87,7 +95,7 @@ fn with_helm(cluster: &Cluster, values: &str) -> Result<()> {
         let (parent, own) =
             (node.running(CHECKPOINTER, Role::Parent)?, node.workload(CHECKPOINTER)?);
         ensure!(parent.image == image && own.assigned == own.last_known_good, "{parent:?} {own:?}");
-        ensure!(parent.has_flag("--trial-period=5s"), "a value is lost");
+        ensure!(parent.has_flag("--trial-period=5s") == has_short_trial, "{parent:?}");
         cluster.wait_until_settled()?;
     }
 
