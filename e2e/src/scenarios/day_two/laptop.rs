@@ -44,7 +44,9 @@ pub(super) fn git(cluster: &Cluster) -> Result<()> {
     commit("", 0)?;
     ensure!(node.only(APISERVER, Role::Parent)?.id == first.id, "what was printed is a change");
     let good = commit(FLAG, 0)?;
-    ensure!(node.running(APISERVER, Role::Parent)?.has_flag(FLAG), "it did not wait for the pod");
+    // The old pod may still be draining.
+    let has_started = node.copies(APISERVER).iter().any(|copy| copy.has_flag(FLAG));
+    ensure!(has_started, "it did not wait for the pod");
     ensure!(good.assigned == good.last_known_good, "it did not wait for the trial: {good:?}");
     ensure!(commit(BAD_FLAG, 3)?.last_known_good == good.last_known_good);
     let history = look.step_on_laptop()?;
@@ -74,15 +76,11 @@ fn with_helm(cluster: &Cluster, values: &str) -> Result<()> {
         .arg(format!("--set={timers}{values}"))
         .env("HOME", cluster.scratch())
         .run()?;
-    upgrade_and_uninstall(cluster, true)
+    upgrade_and_uninstall(cluster)
 }
 
-/// kubectl has installed the checkpointer. Its timers give way to the chart's.
-pub(super) fn helm_adoption(cluster: &Cluster) -> Result<()> {
-    upgrade_and_uninstall(cluster, false)
-}
-
-fn upgrade_and_uninstall(cluster: &Cluster, has_short_trial: bool) -> Result<()> {
+/// The checkpointer is installed with short timers, by Helm or by kubectl.
+pub(super) fn upgrade_and_uninstall(cluster: &Cluster) -> Result<()> {
     let node = cluster.node();
     let (repository, tag) = image::CHECKPOINTER.split_once(':').context("no tag")?;
     install_plugin(cluster)?;
@@ -95,7 +93,7 @@ fn upgrade_and_uninstall(cluster: &Cluster, has_short_trial: bool) -> Result<()>
         let (parent, own) =
             (node.running(CHECKPOINTER, Role::Parent)?, node.workload(CHECKPOINTER)?);
         ensure!(parent.image == image && own.assigned == own.last_known_good, "{parent:?} {own:?}");
-        ensure!(parent.has_flag("--trial-period=5s") == has_short_trial, "{parent:?}");
+        ensure!(parent.has_flag("--trial-period=5s"), "a value is lost");
         cluster.wait_until_settled()?;
     }
 

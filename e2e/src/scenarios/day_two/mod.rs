@@ -16,7 +16,8 @@ pub(super) fn scenarios() -> Vec<Scenario> {
         Scenario::new("day_two_helm", Start::Static, laptop::helm),
         Scenario::new("day_two_helm_service_account", Start::Static, laptop::helm_with_account)
             .soak(),
-        Scenario::new("day_two_helm_adoption", Start::Installed, laptop::helm_adoption).soak(),
+        Scenario::new("day_two_helm_adoption", Start::Installed, laptop::upgrade_and_uninstall)
+            .soak(),
         pivoted("day_two_lost_disk", backups::lost_disk),
         pivoted("day_two_etcd_restore", backups::etcd_restore).soak(),
         pivoted("day_two_etcd_restore_three_masters", backups::etcd_restore).three_masters().soak(),
