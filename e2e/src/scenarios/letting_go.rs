@@ -22,7 +22,7 @@ const NO_OTHER_APISERVER: &str = "no other apiserver";
 pub(super) fn scenarios() -> Vec<Scenario> {
     let scenario = |name, run| Scenario::new(name, Start::SelfHosted, run);
     vec![
-        scenario("letting_go_node_deleted", node_deleted),
+        scenario("letting_go_node_deleted", node_deleted).soak(),
         scenario("letting_go_etcd_lost", etcd_lost).soak(),
         scenario("letting_go_only_master_demoted", only_master_demoted).soak(),
         scenario("letting_go_node_long_deleted", node_long_deleted).soak(),
