@@ -37,8 +37,7 @@ impl Node {
     }
 
     fn seal(&self, name: &str, content: &Value) {
-        let sum = Sha256::digest(content.to_string());
-        let sum = sum.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().concat();
+        let sum = hex::encode(Sha256::digest(content.to_string()));
         self.write(name, &json!({"sha256": sum, "content": content}).to_string());
     }
 

@@ -1,6 +1,5 @@
 //! Other programs and files, with errors that say which one failed and why.
 
-use std::fmt::Write as _;
 use std::fs;
 use std::io::Write as _;
 use std::path::{Path, PathBuf};
@@ -117,10 +116,7 @@ pub(crate) fn append_to(file: impl AsRef<Path>) -> Result<fs::File> {
 }
 
 pub(crate) fn sha256(bytes: impl AsRef<[u8]>) -> String {
-    Sha256::digest(bytes).iter().fold(String::new(), |mut hex, byte| {
-        let _ = write!(hex, "{byte:02x}");
-        hex
-    })
+    hex::encode(Sha256::digest(bytes))
 }
 
 pub(crate) fn sha256_of(file: &Path) -> Result<String> {

@@ -56,42 +56,22 @@ impl Store {
     }
 
     fn identify(&self, file: &str, bytes: &[u8]) -> Owner {
-        let manifest = input::first_document(bytes).unwrap_or_default();
-        let annotation = |key| pod::annotation(&manifest, key).unwrap_or_default().to_owned();
-
         // The name of a stored revision marks a file as ours even when its contents are ruined.
         let mut stored = self.snapshots.iter();
         if let Some(((id, revision), snapshot)) =
             stored.find(|((id, revision), _)| manifest_file_name(id, revision) == file)
         {
-            let stands_for = ParentName {
-                name: annotation(keys::CHECKPOINT_OF),
-                uid: annotation(keys::PARENT_UID),
-            };
-            let suffix = pod::name(&manifest).rsplit_once(&format!("-{revision}-"));
-            let activation =
-                suffix.and_then(|(_, activation)| activation.parse().ok()).unwrap_or_default();
-            let address = annotation(keys::NODE_ADDRESS).parse().ok();
-            let says = |own, requests_cpu| {
-                let stands_for = stands_for.clone();
-                let record = Record {
-                    own,
-                    stands_for,
-                    activation,
-                    address,
-                    requests_cpu,
-                    ..Record::default()
-                };
-                manifest == self.render(snapshot, revision, &record)
-            };
             return Owner::Us(OurManifest {
                 workload: id.clone(),
                 revision: revision.clone(),
                 role: snapshot.role,
                 shape: Rc::new(Shape::of(&snapshot.pod)),
-                intact: says(false, false) || says(false, true) || says(true, false),
+                intact: serde_json::from_slice(bytes)
+                    .is_ok_and(|manifest| self.is_rendering(&manifest, snapshot, revision)),
             });
         }
+        let manifest = input::first_document(bytes).unwrap_or_default();
+        let annotation = |key| pod::annotation(&manifest, key).unwrap_or_default().to_owned();
         let claimed = annotation(keys::WORKLOAD).parse::<WorkloadId>().ok();
         match claimed.clone().zip(RevisionId::try_from(annotation(keys::REVISION)).ok()) {
             Some((workload, revision)) if manifest_file_name(&workload, &revision) == file => {
@@ -107,6 +87,25 @@ impl Store {
                 export_of: annotation(keys::EXPORT_OF).parse().ok(),
             }),
         }
+    }
+
+    /// Whether some activation of the revision gives this manifest.
+    fn is_rendering(&self, manifest: &Value, snapshot: &Snapshot, revision: &RevisionId) -> bool {
+        let annotation = |key| pod::annotation(manifest, key).unwrap_or_default().to_owned();
+        let suffix = pod::name(manifest).rsplit_once(&format!("-{revision}-"));
+        let mut record = Record {
+            stands_for: ParentName {
+                name: annotation(keys::CHECKPOINT_OF),
+                uid: annotation(keys::PARENT_UID),
+            },
+            activation: suffix.and_then(|(_, number)| number.parse().ok()).unwrap_or_default(),
+            address: annotation(keys::NODE_ADDRESS).parse().ok(),
+            ..Record::default()
+        };
+        [(false, false), (false, true), (true, false)].into_iter().any(|kind| {
+            (record.own, record.requests_cpu) = kind;
+            *manifest == self.render(snapshot, revision, &record)
+        })
     }
 
     fn render(&self, snapshot: &Snapshot, revision: &RevisionId, record: &Record) -> Value {

@@ -174,8 +174,7 @@ fn a_backup_that_cannot_be_used_changes_nothing() {
     let mut newer = SAMPLE[..SAMPLE.len() - 65].to_vec();
     let format = newer.windows(11).position(|text| text == b"\"format\": 1").unwrap();
     newer[format + 10] = b'2';
-    let sum: Vec<_> = Sha256::digest(&newer).iter().map(|byte| format!("{byte:02x}")).collect();
-    newer.extend((sum.concat() + "\n").bytes());
+    newer.extend((hex::encode(Sha256::digest(&newer)) + "\n").bytes());
 
     let (root, elsewhere) = (TempDir::new().unwrap(), TempDir::new().unwrap());
     let refuses = |flags: &[&str], archive: &[u8], cause: &str| {

@@ -6,7 +6,7 @@ mod manifest;
 mod path;
 
 use std::collections::BTreeMap;
-use std::fmt::{self, Write};
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -110,10 +110,7 @@ pub(crate) struct Digest(String);
 
 impl Digest {
     pub(crate) fn of(bytes: &[u8]) -> Self {
-        Self(Sha256::digest(bytes).iter().fold(String::new(), |mut hex, byte| {
-            let _infallible = write!(hex, "{byte:02x}");
-            hex
-        }))
+        Self(hex::encode(Sha256::digest(bytes)))
     }
 
     pub(crate) fn as_str(&self) -> &str {
