@@ -12,14 +12,13 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::node::{NodeArgs, absolute};
 use crate::commands::rescue;
-use crate::model::Access;
 use crate::observe::host_paths;
+use crate::store::PRIVATE_FILE;
 use crate::store::Store;
 use crate::store::backup::Archive;
 
 /// The daemon seldom saves or prunes a revision in just the moment that it is read.
 const TRIES: usize = 3;
-const PRIVATE: Access = Access::mode(0o600);
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -51,7 +50,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let archive = (1..TRIES).fold(collect(), |outcome, _| outcome.or_else(|_| collect()))?;
     let bytes = archive.to_bytes()?;
     match &file {
-        Some(file) => store.disk().put(file, &bytes, PRIVATE)?,
+        Some(file) => store.disk().put(file, &bytes, PRIVATE_FILE)?,
         None => to_standard_output(&bytes).context("cannot write the backup")?,
     }
 
@@ -98,7 +97,7 @@ fn to_standard_output(bytes: &[u8]) -> io::Result<()> {
     if !output.metadata()?.is_file() {
         return output.write_all(bytes);
     }
-    output.set_permissions(PermissionsExt::from_mode(PRIVATE.mode))?;
+    output.set_permissions(PermissionsExt::from_mode(PRIVATE_FILE.mode))?;
     output.write_all(bytes)?;
     output.sync_all()
 }

@@ -317,6 +317,11 @@ impl Record {
         self.role.is_essential() && !self.revisions.is_empty()
     }
 
+    /// A boot gets no API back without it.
+    pub(crate) fn is_own_or_essential(&self) -> bool {
+        self.own || self.is_essential()
+    }
+
     pub(crate) fn last_known_good(&self) -> Option<&RevisionId> {
         self.revisions.iter().rfind(|entry| entry.is_good()).map(|entry| &entry.id)
     }

@@ -11,7 +11,7 @@ use crate::convert::input;
 use crate::model::pod::{self, items};
 use crate::model::{Draft, Records, Shape};
 use crate::store::Store;
-use crate::store::backup::{Selection, is_backed_up};
+use crate::store::backup::Selection;
 
 pub(crate) const KUBELET_ROOT: &str = "/var/lib/kubelet";
 /// In the kubelet's root folder, as kubeadm and others write them.
@@ -44,7 +44,7 @@ const RUNTIME_STATE: [&str; 9] = [
 
 pub(crate) fn select(store: &Store, kubelet_root: &Path) -> Selection {
     let mut records: Records = store.records().clone();
-    records.retain(|_, record| is_backed_up(record));
+    records.retain(|_, record| record.is_own_or_essential());
     let mut selection = Selection {
         paths: KUBELET_FILES.iter().map(|name| kubelet_root.join(name)).collect(),
         encryption_keys: credentials::read(store.layout(), &records, None).encryption_keys,

@@ -9,8 +9,8 @@ use super::disk::{Disk, FoundKind};
 use super::temporary::{TEMPORARY, is_temporary};
 use crate::model::{Access, Digest};
 
-pub(super) const PRIVATE_FILE: Access = Access::mode(0o600);
-pub(super) const PRIVATE_FOLDER: Access = Access::mode(0o700);
+pub(crate) const PRIVATE_FILE: Access = Access::mode(0o600);
+pub(crate) const PRIVATE_FOLDER: Access = Access::mode(0o700);
 
 impl dyn Disk + '_ {
     /// Creates or replaces a file.

@@ -15,7 +15,8 @@ mod layout;
 mod live;
 mod load;
 mod manifests;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
+#[cfg_attr(fuzzing, allow(dead_code))]
 mod memory_disk;
 mod orders;
 mod revisions;
@@ -35,7 +36,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rustix::rand::GetRandomFlags;
 
 pub(crate) use self::apply::{Outcome, fault};
-use self::atomic::PRIVATE_FOLDER;
+pub(crate) use self::atomic::{PRIVATE_FILE, PRIVATE_FOLDER};
 pub(crate) use self::change::{Removal, Save};
 pub(crate) use self::disk::{Disk, Found, FoundKind, HostDisk};
 pub(crate) use self::header::{Cluster, Header};
@@ -43,7 +44,9 @@ pub(crate) use self::layout::Layout;
 use self::load::StateFile;
 use self::manifests::Scanned;
 #[cfg(test)]
-pub(crate) use self::memory_disk::{Fault, MemoryDisk};
+pub(crate) use self::memory_disk::Fault;
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::memory_disk::MemoryDisk;
 use self::sealed::twin_paths;
 use self::temporary::is_temporary;
 use crate::model::{

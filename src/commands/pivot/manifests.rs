@@ -14,9 +14,7 @@ use super::Options;
 use crate::convert::input;
 use crate::model::{Access, Component, Digest, keys, pod};
 use crate::observe::host_paths::KUBELET_ROOT;
-use crate::store::{Disk, FoundKind, HostDisk};
-
-const PRIVATE_FOLDER: Access = Access::mode(0o700);
+use crate::store::{Disk, FoundKind, HostDisk, PRIVATE_FOLDER};
 
 const UNFINISHED: &str = "unfinished";
 const BACKUP: &str = "backup";

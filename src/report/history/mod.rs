@@ -82,7 +82,7 @@ fn annotation(store: &Store, records: &Records, without_changes: &Histories) -> 
         histories.insert(id.clone(), rows);
     }
     if printable(json!(histories)).len() > LARGEST_ANNOTATION {
-        histories.retain(|id, _| records.get(id).is_some_and(|it| it.own || it.is_essential()));
+        histories.retain(|id, _| records.get(id).is_some_and(Record::is_own_or_essential));
     }
     Some(printable(json!(histories)))
         .filter(|it| it.len() <= LARGEST_ANNOTATION)

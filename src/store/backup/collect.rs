@@ -34,11 +34,6 @@ pub(crate) struct Selection {
     pub(crate) encryption_keys: BTreeSet<Digest>,
 }
 
-/// The others are saved again from the API.
-pub(crate) fn is_backed_up(record: &Record) -> bool {
-    record.own || record.is_essential()
-}
-
 struct Collector<'a> {
     disk: &'a dyn Disk,
     store: &'a Store,
@@ -96,7 +91,8 @@ impl Store {
     }
 
     fn whole_in_backup(&self) -> Vec<(&WorkloadId, &RevisionId)> {
-        let records = self.records.iter().filter(|(_, record)| is_backed_up(record));
+        // The others are saved again from the API.
+        let records = self.records.iter().filter(|(_, record)| record.is_own_or_essential());
         let all = records.flat_map(|(id, r)| r.revisions.iter().map(move |entry| (id, &entry.id)));
         all.filter(|(id, revision)| self.is_whole(id, revision)).collect()
     }
@@ -109,7 +105,7 @@ impl Store {
             let folders = [layout.bin(), layout.workloads()];
             folders.into_iter().chain(twin_paths(&layout.header())).any(|kept| kept == path)
         } else if path.parent() == Some(&layout.workloads()) {
-            records.any(|(id, record)| is_backed_up(record) && layout.workload(id) == path)
+            records.any(|(id, record)| record.is_own_or_essential() && layout.workload(id) == path)
         } else {
             let mut ours = self.on_disk.manifests.iter();
             let manifest = ours.find(|it| layout.manifest(&it.workload, &it.revision) == path);
@@ -168,7 +164,7 @@ impl Collector<'_> {
     fn add_orders(&mut self) -> Result<()> {
         let Store { on_disk, records, layout, .. } = self.store;
         let mut pins = on_disk.orders.pins.clone();
-        pins.retain(|id, _| records.get(id).is_some_and(is_backed_up));
+        pins.retain(|id, _| records.get(id).is_some_and(Record::is_own_or_essential));
         let backed_up_keys = self.selection.encryption_keys.clone();
         let entry =
             self.file(PRIVATE_FILE, seal(&Orders { pins, backed_up_keys, ..Orders::default() })?)?;

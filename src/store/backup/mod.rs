@@ -6,5 +6,5 @@ mod restore;
 mod view;
 
 pub(crate) use self::archive::Archive;
-pub(crate) use self::collect::{Selection, is_backed_up};
+pub(crate) use self::collect::Selection;
 pub(crate) use self::restore::{Change, Restore};
