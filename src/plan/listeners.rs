@@ -16,9 +16,13 @@ impl PortRecord {
         let runs = |id: &String| candidates.iter().any(|it| it.container == id);
         let is_new = |socket: &&Socket| self.listeners.iter().all(|it| it.socket != **socket);
         let new: Vec<Socket> = sockets.iter().filter(is_new).copied().collect();
-        let in_place = self.close(sockets, !new.is_empty());
+        let clients = self.clients().map(|(index, _)| index);
+        let in_place = self.replace_closed(sockets, &new);
+        // The kernel goes by the index, and which listener has closed may be in doubt.
+        if self.clients.is_some_and(|socket| !sockets.contains(&socket)) {
+            self.clients = clients.and_then(|index| Some(self.listeners.get(index)?.socket));
+        }
         self.draining.retain(runs);
-        self.listeners.extend(new.into_iter().map(|socket| Listener { socket, owners: [].into() }));
         self.listeners.iter_mut().for_each(|listener| listener.owners.retain(runs));
 
         let taken: BTreeSet<_> =
@@ -50,15 +54,21 @@ impl PortRecord {
     }
 
     /// When a listener closes, the last takes its index. Returns the first index that is in doubt.
-    fn close(&mut self, sockets: &BTreeSet<Socket>, any_is_new: bool) -> usize {
+    fn replace_closed(&mut self, sockets: &BTreeSet<Socket>, new: &[Socket]) -> usize {
         let is_closed = |listener: &Listener| !sockets.contains(&listener.socket);
         let closed: Vec<_> = self.listeners.iter().filter(|it| is_closed(it)).collect();
         let in_place = match (closed.as_slice(), self.listeners.first()) {
             ([], _) => usize::MAX,
-            ([one], _) if one.owners.len() <= 1 && !any_is_new => usize::MAX,
+            ([one], _) if one.owners.len() <= 1 && new.is_empty() => usize::MAX,
             (_, first) => first.is_some_and(|it| !is_closed(it) && it.owners.len() <= 1).into(),
         };
         self.draining.extend(closed.into_iter().filter_map(Listener::owner).cloned());
+        // New ones are taken to have come first. Then no other has moved, and no client need.
+        let mut new = new.iter().map(|&socket| Listener { socket, owners: [].into() });
+        for (closed, new) in self.listeners.iter_mut().filter(|it| is_closed(it)).zip(&mut new) {
+            *closed = new;
+        }
+        self.listeners.extend(new);
         while let Some(index) = self.listeners.iter().rposition(is_closed) {
             self.listeners.swap_remove(index);
         }

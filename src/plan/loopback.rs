@@ -29,18 +29,35 @@ pub(super) struct Loopback {
     starts: BTreeMap<Socket, Start>,
     /// The listener that has the address. `None` if it is not known, or is the next to come.
     holder: Option<Socket>,
+    /// A listener has missed its call, and none has come since.
+    awaits_second_start: bool,
 }
 
 struct Start {
     seen: Instant,
     /// It may have listened before this leader's first look, and have answered long ago.
     is_inherited: bool,
+    /// The one before it missed its call, so it is slow to answer and does not hang.
+    is_second: bool,
     answered: Option<Instant>,
     /// Another listener had the address when it first answered, and it has not served since.
     has_missed: bool,
+    /// It could not be told from another by then, so that one may be what has missed.
+    is_in_doubt: bool,
 }
 
 impl Start {
+    fn new(seen: Instant, is_inherited: bool, is_second: bool) -> Self {
+        Self {
+            seen,
+            is_inherited,
+            is_second,
+            answered: None,
+            has_missed: false,
+            is_in_doubt: false,
+        }
+    }
+
     fn note_answer(&mut self, another_has_address: bool, now: Instant) {
         let may_be_old = self.is_inherited && now.duration_since(self.seen) < FIRST_PROBE;
         (self.has_missed, self.answered) = (another_has_address && !may_be_old, Some(now));
@@ -60,7 +77,8 @@ impl Loopback {
         self.watch(contenders, clock.now.instant);
         let any_serves = contenders.iter().any(Contender::serves);
         let is_waiting = |it: &Contender<'_>, start: &Start| {
-            let is_limited = any_serves && (is_in_common_use || !it.claim.is_unblamed);
+            let may_hang = !it.claim.is_unblamed && !start.is_second;
+            let is_limited = any_serves && (is_in_common_use || may_hang);
             !(it.serves()
                 || clock.has_passed(Deadline::Steady, start.answered, LAST_CALL)
                 || (is_limited && clock.has_passed(Deadline::Steady, start.seen, LONGEST_TURN)))
@@ -85,14 +103,17 @@ impl Loopback {
         let is_inherited = earlier.is_empty();
         for contender in contenders {
             let (socket, serves) = (contender.listener.socket, contender.serves());
-            let new = Start { seen: now, is_inherited, answered: None, has_missed: false };
-            let mut start = earlier.remove(&socket).unwrap_or(new);
+            let mut start = earlier.remove(&socket).unwrap_or_else(|| {
+                Start::new(now, is_inherited, std::mem::take(&mut self.awaits_second_start))
+            });
             if start.answered.is_none() && contender.share.answers {
                 start.note_answer(self.holder.is_some_and(|holder| holder != socket), now);
             }
             start.has_missed &= !serves;
+            start.is_in_doubt |= start.has_missed && contender.listener.owners.len() > 1;
             self.starts.insert(socket, start);
         }
+        self.awaits_second_start |= earlier.values().any(|closed| closed.has_missed);
     }
 
     /// The kubelet starts it again. Its exit is no crash, even if we cannot tell which one to stop.
@@ -104,11 +125,11 @@ impl Loopback {
     ) {
         for Contender { listener, copy, .. } in contenders {
             let missed = self.starts.get(&listener.socket).filter(|start| start.has_missed);
-            let since = missed.and_then(|start| start.answered);
+            let since = missed.and_then(|start| self.end_of_turns(start));
             if !workload.node.clock.has_passed(Deadline::Steady, since, BENEFIT_OF_DOUBT) {
                 continue;
             }
-            if listener.owners.len() > 1 {
+            if missed.is_some_and(|start| start.is_in_doubt) {
                 let containers = contenders.iter().flat_map(|it| it.copy.containers());
                 containers
                     .filter(|it| listener.owners.contains(&it.id))
@@ -124,33 +145,44 @@ impl Loopback {
             }
         }
     }
-}
 
-/// Of copies that start together one will miss its call, and nothing would tell which. While no API
-/// answers it costs nothing to let the checkpoint go first.
-pub(super) fn separate_starts(
-    workload: &mut Workload<'_>,
-    contenders: &[Contender<'_>],
-    history: &mut History,
-) {
-    if workload.node.observed.api != Reach::Away || contenders.iter().any(|it| it.share.answers) {
-        return;
+    /// When this start answered, or the one that has the address should, if it takes as long. A
+    /// restart before then would take the address from that one, and so on in turn.
+    fn end_of_turns(&self, start: &Start) -> Option<Instant> {
+        let (answered, holder) = (start.answered?, self.holder.and_then(|it| self.starts.get(&it)));
+        let awaited = holder.filter(|holder| holder.answered.is_none());
+        Some(awaited.map_or(answered, |holder| answered.max(holder.seen + (answered - start.seen))))
     }
-    let may_own = |copy: &PodHealth<'_>, listener: &Listener| {
-        copy.containers().any(|it| listener.owners.contains(&it.id))
-    };
-    let copies = workload.copies;
-    let checkpoint = workload.record.state.active().and_then(|it| copies.checkpoint(it));
-    for parent in &copies.parents {
-        let is_together = |it: &Contender<'_>| {
-            may_own(&parent.copy, &it.listener)
-                && checkpoint.is_some_and(|copy| may_own(copy, &it.listener))
+
+    /// Of copies that start together one will miss its call, and nothing would tell which. While no API
+    /// answers it costs nothing to let the checkpoint go first.
+    pub(super) fn separate_starts(
+        &self,
+        workload: &mut Workload<'_>,
+        contenders: &[Contender<'_>],
+        history: &mut History,
+    ) {
+        let has_answered = self.starts.values().any(|start| start.answered.is_some());
+        if workload.node.observed.api != Reach::Away || has_answered {
+            return;
+        }
+        let may_own = |copy: &PodHealth<'_>, listener: &Listener| {
+            copy.containers().any(|it| listener.owners.contains(&it.id))
         };
-        if contenders.iter().any(is_together)
-            && reconcile::stop(workload, history, &parent.copy, Duration::ZERO)
-        {
-            let why = format!("pod {} must start again, after its checkpoint", parent.known.name);
-            workload.note(DecisionKind::Stopped, why);
+        let copies = workload.copies;
+        let checkpoint = workload.record.state.active().and_then(|it| copies.checkpoint(it));
+        for parent in &copies.parents {
+            let is_together = |it: &Contender<'_>| {
+                may_own(&parent.copy, &it.listener)
+                    && checkpoint.is_some_and(|copy| may_own(copy, &it.listener))
+            };
+            if contenders.iter().any(is_together)
+                && reconcile::stop(workload, history, &parent.copy, Duration::ZERO)
+            {
+                let why =
+                    format!("pod {} must start again, after its checkpoint", parent.known.name);
+                workload.note(DecisionKind::Stopped, why);
+            }
         }
     }
 }
@@ -171,7 +203,7 @@ mod tests {
     fn the_first_listener_can_miss_its_call_too_unless_it_answers_at_once() {
         for (silence, has_missed) in [(Duration::from_millis(20), false), (3 * FIRST_PROBE, true)] {
             let seen = Instant::now();
-            let mut start = Start { seen, is_inherited: true, answered: None, has_missed: false };
+            let mut start = Start::new(seen, true, false);
             start.note_answer(true, seen + silence);
             assert_eq!(start.has_missed, has_missed);
         }

@@ -12,6 +12,7 @@ use super::patience::Patience;
 use super::port::Race;
 use super::rehearsal::RehearsalWatch;
 use super::replacement::Replacement;
+use super::sharing::Probed;
 use super::state::TimedState;
 use super::steering::Steerer;
 use super::trial::Trials;
@@ -20,6 +21,7 @@ use crate::model::{Problem, State};
 pub(super) struct Memory {
     pub(super) state: TimedState,
     pub(super) history: History,
+    pub(super) probed: Probed,
     pub(super) refreshes: Refreshes,
     pub(super) trials: Trials,
     pub(super) replacement: Replacement,
@@ -42,6 +44,7 @@ impl Memory {
         Self {
             state: TimedState::of(state, now),
             history: History::default(),
+            probed: Probed::default(),
             refreshes: Refreshes::default(),
             trials: Trials::default(),
             replacement: Replacement::default(),

@@ -245,7 +245,7 @@ impl Plan {
             node.clock,
         );
         if node.observed.runtime.is_some() {
-            sharing::tell_apart(&mut copies, &mut record.port, node.observed);
+            sharing::tell_apart(&mut copies, &mut record.port, &mut memory.probed, node.observed);
         }
         let has_slot = free_slots > 0 || record.has_reserved_slot();
         let mut workload =
@@ -264,7 +264,7 @@ impl Plan {
             steering,
             gates,
         } = workload.output;
-        self.has_trial |= has_trial && (record.own || record.is_essential());
+        self.has_trial |= has_trial && record.is_own_or_essential();
         self.deletion = self.deletion.take().or(deletion);
         self.actions.extend(actions.into_iter().map(|action| (id.clone(), action)));
         self.decisions.extend(decisions);

@@ -1,16 +1,26 @@
 //! Gives each copy on a shared port its own listener, so that its health is that very process's.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::copies::Copies;
 use super::health::{Health, PodHealth, Share};
 use super::listeners::Candidate;
 use crate::model::{
-    Container, ContainerState, Listener, Observed, PortRecord, ProbeResult, ProbedListener,
+    Container, ContainerState, Listener, Observed, PortRecord, ProbeResult, ProbedListener, Socket,
 };
 
+/// The socket that the last plan had probed for each container.
+#[derive(Default)]
+pub(super) struct Probed(BTreeMap<String, Socket>);
+
 /// Sets every copy's [`Share`].
-pub(super) fn tell_apart(copies: &mut Copies<'_>, record: &mut PortRecord, observed: Observed<'_>) {
+pub(super) fn tell_apart(
+    copies: &mut Copies<'_>,
+    record: &mut PortRecord,
+    Probed(last): &mut Probed,
+    observed: Observed<'_>,
+) {
+    let earlier = std::mem::take(last);
     // A copy that does not share keeps the port to itself, but only if it came first.
     let alive = copies.all().filter(|copy| copy.shape.host_network);
     let first =
@@ -51,10 +61,15 @@ pub(super) fn tell_apart(copies: &mut Copies<'_>, record: &mut PortRecord, obser
                 socket,
             },
         );
+        let socket = listener.as_ref().map(|it| it.socket);
+        last.extend(socket.map(|socket| ((*container).to_owned(), socket)));
+        // Such copies can trade listeners, and then each has the other's result.
+        let has_traded = earlier.get(*container).zip(socket).is_some_and(|(old, new)| *old != new);
+        let result = observed.probes.get(*container).filter(|_| !has_traded);
         copy.share = Some(Share {
             has_clients: record.clients().is_some_and(|(_, listener)| is_own(listener)),
-            answers: observed.probes.get(*container).is_some_and(|it| *it != ProbeResult::Fails),
-            listener_health: copy.health,
+            answers: result.is_some_and(|it| *it != ProbeResult::Fails),
+            listener_health: if has_traded { Health::Running } else { copy.health },
             listener,
         });
     }

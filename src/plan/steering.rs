@@ -54,7 +54,7 @@ impl Steerer {
             loopback =
                 self.loopback.assign(workload, &contenders, clients, view.has_common_loopback);
             self.loopback.restart_missed(workload, &contenders, history);
-            loopback::separate_starts(workload, &contenders, history);
+            self.loopback.separate_starts(workload, &contenders, history);
         }
         // Only the first index never changes. One that has must be set right before it is reused.
         if clients > 0 && contenders.iter().any(|it| !it.claim.stays) {
