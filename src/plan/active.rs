@@ -31,7 +31,7 @@ struct PodWatch {
     refused_address: Timer,
     /// Another copy may have held its port.
     has_lost_race: bool,
-    has_lacked_etcd: bool,
+    has_lacked_dependency: bool,
 }
 
 pub(super) enum CheckpointNews {
@@ -102,7 +102,7 @@ impl Active {
             return Some(news);
         }
         if let Some(why) = copy.and_then(|copy| blame::fault(workload, copy)) {
-            (self.pod.has_lost_race, self.pod.has_lacked_etcd) = (false, false);
+            (self.pod.has_lost_race, self.pod.has_lacked_dependency) = (false, false);
             let keeps_failing = recovery.note_fault(revision, &why);
             // After a whole round, each revision gets all its time, so that manifests do not flap.
             let is_hasty = recovery.rounds == 0;
@@ -134,15 +134,17 @@ impl Active {
         if let Some(cause) = blame::cause(workload, copy) {
             self.pod.has_lost_race = matches!(cause, Cause::LostRace);
         }
-        let lacks_etcd = workload.record.role.is_apiserver() && !blame::can_be_judged(workload);
-        self.pod.has_lacked_etcd |= lacks_etcd;
+        let has_dependency = blame::can_be_judged(workload);
+        self.pod.has_lacked_dependency |= !has_dependency;
         let is_in_back_off = copy.containers().any(|c| c.exit().is_some() && c.attempt > 0);
         if !is_in_back_off || workload.copies.a_pod_is_alive() {
             None
         } else if self.pod.has_lost_race {
             Some("its port is free")
         } else {
-            (self.pod.has_lacked_etcd && !lacks_etcd).then_some("etcd answers")
+            let is_apiserver = workload.record.role.is_apiserver();
+            let why = if is_apiserver { "etcd answers" } else { "the API answers" };
+            (self.pod.has_lacked_dependency && has_dependency).then_some(why)
         }
     }
 
