@@ -11,7 +11,7 @@ use super::trial::Trials;
 use super::workload::Workload;
 use super::works::Works;
 use super::{blame, departure, experiment, rehearsal, relief, takeover};
-use crate::model::{Failure, ParentPhase};
+use crate::model::{Failure, ParentPhase, Reach};
 
 /// What this look has shown that the next would not show again.
 #[derive(Default)]
@@ -94,7 +94,8 @@ pub(super) fn watch(workload: &mut Workload<'_>, memory: &mut Memory) -> News {
     news
 }
 
-/// Only a parent on trial is judged. The rest is left to the kubelet.
+/// Only a parent on trial is judged, or one that took the API away before it could be saved. The
+/// rest is left to the kubelet.
 fn judge_in_standby(
     workload: &mut Workload<'_>,
     trials: &Trials,
@@ -104,7 +105,10 @@ fn judge_in_standby(
         judge_in_surge(workload, (old, new), trials, unready);
         return None;
     }
-    let judged = workload.copies.parent().filter(|parent| trials.is_on_trial(workload, parent));
+    let is_away = workload.node.observed.api == Reach::Away;
+    let judged = workload.copies.parent().filter(|parent| {
+        trials.is_on_trial(workload, parent) || (is_away && parent.revision().is_none())
+    });
     let timed_out = time_out(workload, unready, judged);
     let copy = &judged?.copy;
     let timed_out = timed_out.filter(|_| copy.runs()).map(ParentNews::TimedOut);
