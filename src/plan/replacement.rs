@@ -87,7 +87,9 @@ impl Replacement {
             let why = has_served.then(|| self.await_pod(workload, &check, &revision))?;
             // In a surge it is stopped, and the other pod carries on.
             return why.filter(|_| workload.copies.surge().is_none());
-        } else if has_served && is_due && !node.replacements.has_trial {
+        } else if has_served && is_due && node.replacements.has_trial {
+            clock.poll(Poll::Change);
+        } else if has_served && is_due {
             begin(workload, container, &revision);
         }
         None

@@ -69,7 +69,8 @@ impl Subject<'_> {
         require(disk.has_launcher || !stored.needs_launcher, || {
             Reason::RevisionDamaged.because(format!(
                 "Revision {revision} needs the store's copy of the checkpointer, which is missing. \
-                 The daemon writes it again; if this lasts, check the disk."
+                 The daemon writes it again, unless it is dynamically linked or the disk fails: \
+                 see its log."
             ))
         })?;
         // The runtime's silence has a reason of its own.
@@ -166,8 +167,15 @@ impl Subject<'_> {
             Some(Some(run)) => run.started_with.as_ref().is_some_and(is_unjudged),
         };
         let is_changing = is_changing || record.replacement_check.is_some();
-        let matters = record.own || (self.is_needed && record.state == State::Standby);
-        require(!(matters && is_changing && record.last_known_good().is_some()), || {
+        let is_changing = match &record.state {
+            _ if record.own => is_changing,
+            State::Standby => self.is_needed && is_changing,
+            State::StandingIn { revision } | State::FellBack { revision, .. } => {
+                self.is_needed && !record.is_rehearsing() && !record.is_good(revision)
+            }
+            _ => false,
+        };
+        require(!(is_changing && record.last_known_good().is_some()), || {
             Reason::RolloutUnderWay
                 .because("Its pod is being replaced, or the new one is on trial. Wait for it.")
         })
