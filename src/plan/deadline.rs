@@ -55,6 +55,12 @@ impl Deadlines {
         self.0.iter().map(|(name, at)| (*name, *at)).min_by_key(|(_, at)| *at)
     }
 
+    #[cfg(test)]
+    pub(crate) fn earliest_wait(&self) -> Option<Instant> {
+        let waits = self.0.iter().filter(|(name, _)| !matches!(name, Deadline::Poll(_)));
+        waits.map(|(_, at)| *at).min()
+    }
+
     /// The most urgent reason to look at the runtime.
     pub(crate) fn poll(&self) -> Option<(Poll, Instant)> {
         self.0.iter().find_map(|(name, at)| match name {

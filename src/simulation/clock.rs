@@ -30,6 +30,10 @@ impl Clock {
         Self { now: 0, skew: 0, origin: Instant::now(), next, luck, serial: Cell::new(0) }
     }
 
+    pub(super) fn reseed(&mut self, seed: u64) {
+        self.luck.get_mut().seed(seed);
+    }
+
     /// If it has not, time will stop there.
     pub(super) fn has_reached(&self, time: Time) -> bool {
         if time > self.now {

@@ -56,7 +56,7 @@ pub(super) struct Pod {
 }
 
 impl Set {
-    fn is_current(&self, pod: &Pod) -> bool {
+    pub(super) fn is_current(&self, pod: &Pod) -> bool {
         (pod.template, pod.annotated) == (self.template, self.annotated) && !pod.is_outdated
     }
 }

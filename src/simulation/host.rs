@@ -1,5 +1,6 @@
 //! The model, as the real pass sees and changes it.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use super::clock::Time;
 use super::cluster::{Cluster, Pod};
 use super::node::Node;
-use super::workloads::{App, ROLE_LABEL};
+use super::workloads::{App, Key, ROLE_LABEL};
 use crate::convert::ObjectRef;
 use crate::daemon::{ApiView, Host, Relist, RuntimeQuery, RuntimeView, Wants};
 use crate::model::{
@@ -35,6 +36,8 @@ pub(super) struct Watches {
     asks_deletion: bool,
     /// By UID. Reading a pod is dear, so it is done only when that has changed.
     pods: BTreeMap<String, (Pod, Rc<api::Pod>)>,
+    /// Likewise, by value and time of change.
+    secrets: RefCell<BTreeMap<(Key, Time), Rc<Source>>>,
     pub(super) running: Option<Vec<RuntimePod>>,
     pub(super) images: Images,
     /// The last pass asked for something new, whose answer will wake the leader.
@@ -82,9 +85,13 @@ impl Host for ModelHost<'_> {
         let view = self.watches.view.as_ref().filter(|_| self.watches.sources.contains(object));
         let Some((_, cluster)) = view else { return Fetched::Unknown(None) };
         let set = cluster.set(App::named(&object.name));
-        let (json, data_changed) = (set.key.secret(), Some(set.key_changed.1));
-        let fingerprint = Digest::of(format!("{:?}", (set.key, set.key_changed.0)).as_bytes());
-        Fetched::Found(Rc::new(Source { json, fingerprint, data_changed }))
+        let read = || {
+            let (json, data_changed) = (set.key.secret(), Some(set.key_changed.1));
+            let fingerprint = Digest::of(format!("{:?}", (set.key, set.key_changed.0)).as_bytes());
+            Rc::new(Source { json, fingerprint, data_changed })
+        };
+        let mut secrets = self.watches.secrets.borrow_mut();
+        Fetched::Found(secrets.entry((set.key, set.key_changed.0)).or_insert_with(read).clone())
     }
 
     fn token(&self, _: &TokenOrder) -> Option<Result<String, String>> {
@@ -123,12 +130,18 @@ impl Host for ModelHost<'_> {
     fn steer(&mut self, ports: BTreeMap<u16, Steering>) {
         for (number, Steering { sockets, clients, loopback }) in ports {
             assert_eq!(sockets, self.node.sockets(number));
+            // Its record of the listeners is stale, and it has yet to hear from a probe.
+            let is_blind = self.node.outages.disk.is_some() && self.watches.probed.is_empty();
             let runtime = &mut self.node.runtime;
             let (app, program) = (App::with_port(number), Some((clients, loopback)));
             let has_answered = runtime.answers(app);
             let earlier = std::mem::replace(&mut runtime.ports[app as usize].program, program);
             runtime.version += u64::from(earlier != program);
-            assert!(runtime.answers(app) || !has_answered, "promise 14: clients go to a bad copy");
+            assert!(
+                runtime.answers(app) || !has_answered || is_blind,
+                "promise 14: clients go to a bad copy, from {earlier:?} in {:?}",
+                runtime.ports[app as usize]
+            );
         }
     }
 
@@ -210,14 +223,13 @@ impl Watches {
 
     fn list(&mut self, node: &Node) -> Option<Pods> {
         let (at, cluster) = self.view.as_ref()?;
-        let mut earlier = std::mem::take(&mut self.pods);
+        self.pods.retain(|uid, _| cluster.pods.iter().any(|pod| pod.uid == *uid));
         for pod in &cluster.pods {
             let hold_up = node.kubelet.as_ref().and_then(|kubelet| kubelet.hold_up(&pod.uid));
-            let known = earlier
-                .remove(&pod.uid)
-                .filter(|(was, read)| was == pod && read.summary.hold_up == hold_up);
-            let read = || (pod.clone(), Rc::new(read(pod, hold_up)));
-            self.pods.insert(pod.uid.clone(), known.unwrap_or_else(read));
+            let known = self.pods.get(&pod.uid);
+            if !known.is_some_and(|(was, read)| was == pod && read.summary.hold_up == hold_up) {
+                self.pods.insert(pod.uid.clone(), (pod.clone(), Rc::new(read(pod, hold_up))));
+            }
         }
         let items = self.pods.values().map(|(_, pod)| pod.clone()).collect();
         Some(Pods { listed_at: node.clock.instant(*at), namespaces: None, items })

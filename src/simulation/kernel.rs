@@ -2,7 +2,7 @@
 
 use crate::model::Socket;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Port {
     /// Each with its sandbox's UID.
     pub(super) listeners: Vec<(Socket, String)>,
@@ -12,14 +12,15 @@ pub(super) struct Port {
 
 impl Port {
     /// When a listener closes, the last takes its index.
-    pub(super) fn follow(&mut self, open: &[(Socket, String)]) {
-        while let Some(index) = self.listeners.iter().position(|it| !open.contains(it)) {
+    pub(super) fn follow<'a>(&mut self, open: impl Iterator<Item = (Socket, &'a String)> + Clone) {
+        let is_closed = |(socket, _): &(Socket, String)| open.clone().all(|it| it.0 != *socket);
+        while let Some(index) = self.listeners.iter().position(is_closed) {
             self.listeners.swap_remove(index);
         }
         self.program.take_if(|_| self.listeners.is_empty());
-        for listener in open {
-            if !self.listeners.contains(listener) {
-                self.listeners.push(listener.clone());
+        for (socket, uid) in open {
+            if self.listeners.iter().all(|it| it.0 != socket) {
+                self.listeners.push((socket, uid.clone()));
             }
         }
     }

@@ -18,7 +18,7 @@ use crate::store::MemoryDisk;
 
 pub(super) const MANIFESTS: &str = "/manifests";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Kubelet {
     /// Until it has, it stops no pod, and starts none whose name a removed one has.
     has_seen_api: bool,
@@ -42,6 +42,7 @@ pub(super) struct Spec {
     pub(super) template: Template,
 }
 
+#[derive(Clone)]
 struct Worker {
     spec: Spec,
     key_file: Option<PathBuf>,

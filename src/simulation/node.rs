@@ -9,6 +9,7 @@ use super::runtime::Runtime;
 use super::workloads::{App, Behaviour, Template};
 use crate::model::{DoneBy, Evidence, Socket};
 
+#[derive(Clone)]
 pub(super) struct Node {
     pub(super) clock: Clock,
     pub(super) cluster: Cluster,
@@ -30,7 +31,7 @@ pub(super) struct Node {
 }
 
 /// When each ends.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Outages {
     pub(super) etcd: Time,
     pub(super) kubelet: Time,

@@ -1,6 +1,6 @@
 //! What an operator reads in status, and does on its advice.
 
-use super::clock::{MINUTE, SECOND};
+use super::clock::{MINUTE, SECOND, Time};
 use super::schedule::Fault;
 use super::workloads::App;
 use super::world::World;
@@ -32,9 +32,28 @@ impl World {
             world.node.cluster.pod(App::Checkpointer).is_some()
         });
         self.order(|orders| orders.pins.clear());
+        // Only a new pod can clear the revision that was rolled back from.
+        self.inject(Fault::DeletePod(App::Scheduler));
     }
 
-    /// With the clock set back, a Secret seems younger than the pod that has it.
+    /// A master whose first scheduler replaces no pod has no way back. Without that pod, another
+    /// master takes the Lease.
+    pub(super) fn delete_scheduler_with_no_way_back(&mut self, patience: Time) {
+        let is_stuck = |world: &Self| {
+            let record = world.record(App::Scheduler).filter(|_| world.node.has_peer);
+            record.is_some_and(|it| it.last_known_good().is_none())
+                && world.reason(App::Scheduler) == Some("RevisionFailed")
+        };
+        self.run_until(patience, "promise 5: every parent serving alone", |world| {
+            world.is_at_rest() || is_stuck(world)
+        });
+        if is_stuck(self) {
+            self.inject(Fault::DeletePod(App::Scheduler));
+            self.node.peer_keeps_lease = true;
+        }
+    }
+
+    /// A Secret may be younger than the pod that has it, or seem so with the clock set back.
     pub(super) fn delete_pods_that_prove_nothing(&mut self) {
         for app in App::ALL {
             if self.record(app).is_some_and(|it| it.last_known_good().is_none()) {

@@ -7,7 +7,7 @@ use super::kubelet::MANIFESTS;
 use super::leader::{GRACE, Leader, layout};
 use super::workloads::App;
 use super::world::World;
-use crate::model::{Access, Action, Origin, RevisionRecord, State, WorkloadId};
+use crate::model::{Access, Action, Origin, ParentPhase, RevisionRecord, State, WorkloadId};
 use crate::plan::Plan;
 use crate::store::{Disk, MemoryDisk, Store};
 
@@ -66,7 +66,7 @@ impl Witness {
                 Action::Uninstall => {
                     assert_eq!(leader.real.records.len(), 1, "promise 4: an early uninstall");
                 }
-                Action::Stop { container, .. } => check_stop(world, leader, id, container),
+                Action::Stop { container, .. } => check_stop(world, leader, plan, id, container),
                 Action::ForgetExits { pod, .. } => assert!(
                     leader.real.records[id].parents.contains_key(pod),
                     "promise 7: the exits of a pod that is no parent are removed"
@@ -108,7 +108,9 @@ impl Witness {
             is_absent && was_an_act()
         };
         assert!(may_go, "promise 2: {id} is erased, and is not gone for good");
-        let since = self.api_last_away.max(self.checkpoint_last_ran[app as usize]);
+        // A container can start and end between two polls.
+        let last_ran = self.checkpoint_last_ran[app as usize].saturating_sub(SECOND / 2);
+        let since = self.api_last_away.max(last_ran);
         assert!(
             now >= since + GRACE,
             "promise 4: {id} is erased before the API has done without it"
@@ -143,8 +145,7 @@ impl Witness {
             !world.static_pods(app).any(|pod| leaks(&pod.bytes)),
             "promise 6: a Secret is in a manifest"
         );
-        let files = world.disk.tree(Path::new(MANIFESTS));
-        let is_there = |name: &&str| files.contains_key(&Path::new(MANIFESTS).join(name));
+        let is_there = |name: &&str| !world.disk.tree(&Path::new(MANIFESTS).join(name)).is_empty();
         assert!(OTHER_PEOPLES_FILES.iter().all(is_there), "promise 7: someone else's file is gone");
     }
 
@@ -155,21 +156,32 @@ impl Witness {
         if checkpoint_runs {
             self.checkpoint_last_ran[app as usize] = now;
         }
-        let parent_serves = world
-            .node
-            .runtime
-            .running(app)
-            .any(|(s, process)| !s.is_checkpoint() && process.serves);
+        let is_live = |uid: &String| {
+            world.node.cluster.pods.iter().any(|it| it.uid == *uid && !it.terminating)
+        };
+        let mut copies = world.node.runtime.running(app);
+        let parent_serves = copies.any(|(it, process)| process.serves && is_live(&it.pod.uid));
         // A failed parent off the host's network is left alone until its retry, and so is a pin.
         let state = world.record(app).map(|record| &record.state);
         let is_ordered =
             matches!(state, None | Some(State::FellBack { .. } | State::Pinned { .. }));
         let can_act = world.node.outages.disk.is_none()
             && now >= world.node.outages.runtime.max(world.node.outages.watch);
-        // Only the API can say whose successor a pod without the annotation is.
+        // Only the API can say whose successor a pod without the annotation is, or that a deleted
+        // pod is back.
+        let was_deleted = |uid| {
+            let known = world.record(app).and_then(|record| record.parents.get(uid));
+            known.is_some_and(|parent| parent.phase != ParentPhase::Live)
+        };
         let can_know = now >= world.node.outages.list
-            || world.node.cluster.pod(app).is_none_or(|p| p.annotated);
-        let overlaps = checkpoint_runs && parent_serves && can_act && can_know && !is_ordered;
+            || world.node.cluster.pod(app).is_none_or(|p| p.annotated && !was_deleted(&p.uid));
+        // Of two that started together, neither is known to serve until one has exited.
+        let mut copies = world.node.runtime.running(app);
+        let will_exit = copies.any(|(_, process)| process.lacks_loopback && process.accepts);
+        // Clients do not move while a third listener's end could send them astray.
+        let must_wait = will_exit || world.node.runtime.ports[app as usize].listeners.len() > 2;
+        let overlaps =
+            checkpoint_runs && parent_serves && can_act && can_know && !is_ordered && !must_wait;
         let since = &mut self.overlap_since[app as usize];
         *since = overlaps.then(|| since.unwrap_or(now));
         let lasted = since.map_or(0, |since| now - since);
@@ -185,11 +197,13 @@ fn is_unpivoted(world: &World, id: &WorkloadId) -> bool {
     store.is_ok_and(|store| store.on_disk().orders.unpivoted.contains(id))
 }
 
-fn check_stop(world: &World, leader: &Leader, id: &WorkloadId, container: &str) {
+fn check_stop(world: &World, leader: &Leader, plan: &Plan, id: &WorkloadId, container: &str) {
     let mut sandboxes = world.node.runtime.sandboxes.iter();
     let sandbox = sandboxes.find(|s| s.pod.containers.iter().any(|c| c.id == container)).unwrap();
     let record = &leader.real.records[id];
-    let revision = record.parents.get(&sandbox.pod.uid).and_then(|it| it.revision.as_ref());
+    let parent = record.parents.get(&sandbox.pod.uid);
+    let started_with = parent.and_then(|it| it.run.as_ref()?.started_with.as_ref());
+    let revision = started_with.or(parent.and_then(|it| it.revision.as_ref()));
     let is_blamed =
         revision.and_then(|it| record.revision(it)).is_some_and(RevisionRecord::replaces_no_pod);
     let (state, is_idle_newcomer) = (&record.state, is_blamed && record.parents.len() > 1);
@@ -210,7 +224,7 @@ fn check_stop(world: &World, leader: &Leader, id: &WorkloadId, container: &str) 
     let copies = || world.node.runtime.running(app);
     let starts_with_checkpoint = app == App::Apiserver
         && copies().any(|(it, _)| it.is_checkpoint() && it.template.options.shares_port)
-        && copies().all(|(_, process)| !process.has_served);
+        && copies().all(|(_, process)| !(process.has_port && process.has_served));
     let is_allowed = match (&sandbox.pod.origin, state) {
         (Origin::Api { .. }, _) if starts_with_checkpoint => true,
         _ if may_lack_loopback || is_in_between => true,
@@ -219,5 +233,6 @@ fn check_stop(world: &World, leader: &Leader, id: &WorkloadId, container: &str) 
         (_, State::FellBack { parent, .. }) => *parent == sandbox.pod.uid,
         (_, state) => matches!(state, State::Pinned { .. }),
     };
-    assert!(is_allowed, "promise 5: {} is stopped in the state {state:?}", sandbox.pod.name);
+    let (name, why) = (&sandbox.pod.name, plan.decisions.last().map(|it| &it.why));
+    assert!(is_allowed, "promise 5: {name} is stopped in the state {state:?}: {why:?}");
 }

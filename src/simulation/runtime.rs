@@ -37,7 +37,7 @@ pub(super) struct Process {
     /// It answers requests, if only to say that it is not ready.
     pub(super) accepts: bool,
     /// When an apiserver first accepted, its call to itself went to another. It will never be ready.
-    lacks_loopback: bool,
+    pub(super) lacks_loopback: bool,
     /// The address for that call was another's, then or within a second.
     pub(super) has_lost_address: bool,
     accepting_since: Option<Time>,
@@ -92,10 +92,10 @@ impl Runtime {
     /// After any process has bound its port, or may have closed it.
     pub(super) fn follow_ports(&mut self) {
         for app in App::ALL {
-            let open = self.running(app).filter(|(_, process)| process.has_port);
-            let open: Vec<_> =
-                open.map(|(it, process)| (process.socket, it.pod.uid.clone())).collect();
-            self.ports[app as usize].follow(&open);
+            let open = self.sandboxes.iter().filter(|it| it.template.app == app).filter_map(|it| {
+                Some((it.process.as_ref().filter(|it| it.has_port)?.socket, &it.pod.uid))
+            });
+            self.ports[app as usize].follow(open);
         }
     }
 

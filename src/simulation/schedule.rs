@@ -6,10 +6,17 @@ use super::clock::{MINUTE, SECOND, Time};
 use super::leader::Leader;
 use super::workloads::{App, Behaviour, Key, Options, Template};
 use super::world::World;
+use crate::model::DecisionKind;
 use crate::store;
 
 /// The wait for a retry, and then the kubelet's longest back-off.
 const LONGER_THAN_A_RETRY: Time = 11 * MINUTE;
+
+/// Seeds that are this far apart begin with the same settled master, which is made only once.
+pub(super) const STARTS: u64 = 10_000;
+/// A reboot for every verdict is most of a schedule's cost. The first from each start pays it, and
+/// the others check one verdict in this many.
+const VERDICTS_TO_A_CHECK: u64 = 32;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Fault {
@@ -74,7 +81,7 @@ pub(super) struct Schedule {
 
 impl Schedule {
     pub(super) fn of(seed: u64) -> Self {
-        let rng = &mut Rng::with_seed(seed);
+        let rng = &mut Rng::with_seed(seed % STARTS);
         let options = App::ALL.map(|app| {
             let mut sometimes = |applies: bool| rng.u8(0..5) == 0 && applies;
             let is_component = app == App::Apiserver || app == App::Scheduler;
@@ -92,13 +99,20 @@ impl Schedule {
                 hides_etcd: sometimes(app == App::Apiserver),
             }
         });
+        let (has_peer, rng) = (rng.u8(0..4) == 0, &mut Rng::with_seed(!seed));
         let faults = (0..rng.usize(1..=7)).map(|_| (Fault::random(rng), some_time(rng))).collect();
-        Self { seed, has_peer: rng.u8(0..4) == 0, options, faults }
+        Self { seed, has_peer, options, faults }
+    }
+
+    pub(super) fn start(&self) -> World {
+        World::settled(self.seed % STARTS, self.options, self.has_peer)
     }
 
     /// Panics if a promise is broken.
-    pub(super) fn run(&self) {
-        let mut world = World::settled(self.seed, self.options, self.has_peer);
+    pub(super) fn run(&self, start: &World) {
+        let mut world = start.copy_at_rest(self.seed);
+        world.checks_one_verdict_in =
+            Some(if self.seed < STARTS { 1 } else { VERDICTS_TO_A_CHECK });
         for (fault, then) in &self.faults {
             world.inject(*fault);
             world.run_for(*then);
@@ -124,8 +138,12 @@ impl Schedule {
         }
         world.run_for(SECOND);
         world.roll_back_if_not_checked();
+        world.delete_scheduler_with_no_way_back(20 * MINUTE);
         world.run_until(20 * MINUTE, "promise 5: every parent serving alone", World::is_at_rest);
-        if self.faults.iter().any(|it| matches!(it.0, Fault::ClockJump(..0))) {
+        let was_uninstalled = world.decisions.iter().any(|(_, it)| {
+            (App::of(&it.workload), it.kind) == (App::Checkpointer, DecisionKind::Retiring)
+        });
+        if was_uninstalled || self.faults.iter().any(|it| matches!(it.0, Fault::ClockJump(..0))) {
             world.delete_pods_that_prove_nothing();
         }
         // One pass may leave a revision for the next to prune.

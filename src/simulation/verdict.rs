@@ -40,8 +40,9 @@ impl World {
             node.runtime.version,
             node.lost_images.len() as u64,
         ];
-        if self.checks_verdict && self.last_safe != Some(state) && self.unsafe_reasons().is_empty()
-        {
+        let is_chosen = |one_in| state.iter().sum::<u64>().is_multiple_of(one_in);
+        let is_due = self.checks_one_verdict_in.is_some_and(is_chosen);
+        if is_due && self.last_safe != Some(state) && self.unsafe_reasons().is_empty() {
             self.last_safe = Some(state);
             self.assert_survives_reboot();
         }

@@ -29,13 +29,13 @@ pub(super) struct World {
     pub(super) cut_is_armed: bool,
     pub(super) witness: Witness,
     /// A copy that is made to check a verdict makes no more copies.
-    pub(super) checks_verdict: bool,
+    pub(super) checks_one_verdict_in: Option<u64>,
     /// What the world was like when a verdict of safe was last checked.
     pub(super) last_safe: Option<[u64; 4]>,
     pub(super) decisions: Vec<(Time, Decision)>,
     static_pods: (u64, Vec<StaticPod>),
     next_pass: Time,
-    /// With nothing changing, passes thin out up to this. The daemon may always be late.
+    /// With nothing changing, polls thin out up to this. Every other deadline is kept.
     pub(super) longest_idle: Time,
     idle: Time,
     /// How long the leader would take to look at the runtime again.
@@ -70,7 +70,7 @@ impl World {
         world.run_until(5 * MINUTE, "the first start", Self::is_at_rest);
         (world.node.has_peer, world.first_cluster) = (has_peer, world.node.cluster.clone());
         world.decisions.clear();
-        world.checks_verdict = true;
+        world.checks_one_verdict_in = Some(1);
         world.witness.api_away_for = 0;
         world
     }
@@ -84,29 +84,29 @@ impl World {
             leader: None,
             cut_is_armed: false,
             last_safe: None,
-            checks_verdict: false,
+            checks_one_verdict_in: None,
             decisions: Vec::new(),
             static_pods: (0, Vec::new()),
             next_pass: 0,
-            longest_idle: 16 * SECOND,
+            longest_idle: MINUTE,
             idle: 0,
             poll: 250,
             seen: Default::default(),
         }
     }
 
+    /// A copy of a settled world, with a new leader and luck of its own.
+    pub(super) fn copy_at_rest(&self, seed: u64) -> Self {
+        let mut node = self.node.clone();
+        node.clock.reseed(seed);
+        let mut copy = Self::of_parts(node, self.disk.duplicate(), self.witness.clone());
+        copy.run_until(5 * MINUTE, "a new leader's rest", Self::is_at_rest);
+        copy
+    }
+
     /// A copy that has just lost power, with nothing that was not synced. Outages are left behind.
     pub(super) fn copy_without_power(&self) -> Self {
-        let Node { clock, cluster, runtime, lost_images, .. } = &self.node;
-        let node = Node {
-            clock: clock.clone(),
-            cluster: cluster.clone(),
-            runtime: runtime.clone(),
-            lost_images: lost_images.clone(),
-            kubelet: None,
-            outages: Outages::default(),
-            ..self.node
-        };
+        let node = Node { outages: Outages::default(), ..self.node.clone() };
         let mut copy = Self::of_parts(node, self.disk.duplicate_durable(), self.witness.clone());
         copy.cut_power(SECOND);
         copy
@@ -163,7 +163,9 @@ impl World {
                 Some(status) => set.exists && set.annotated && status.error.is_none(),
                 None => !set.exists || !set.annotated,
             };
+            let mut pods = self.node.cluster.pods.iter().filter(|pod| pod.template.app == app);
             is_recorded
+                && pods.all(|pod| set.is_current(pod) && !pod.terminating)
                 && self.node.runtime.running(app).count()
                     == usize::from(set.exists) + usize::from(is_own)
                 && (copies(false), copies(true)) == (set.exists.into(), is_own.into())
@@ -327,8 +329,9 @@ impl World {
         self.decisions.extend(decisions.into_iter().map(|decision| (now, decision)));
         let longest =
             if leader.real.deadlines.is_at_rest() { 10 * MINUTE } else { self.longest_idle };
-        self.idle = if is_busy { 0 } else { (self.idle * 2).max(SECOND).min(longest) };
-        self.next_pass = now + self.idle.max(10);
+        self.idle = if is_busy { 0 } else { (self.idle * 4).max(2 * SECOND).min(longest) };
+        let deadline = leader.real.deadlines.earliest_wait().map(|at| self.node.clock.time(at));
+        self.next_pass = deadline.unwrap_or(Time::MAX).min(now + self.idle).max(now + 10);
         self.poll = self.node.clock.time(leader.real.deadlines.poll().unwrap().1) - now;
         self.node.clock.has_reached(self.next_pass);
         if has_uninstalled {

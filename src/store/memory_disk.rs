@@ -189,9 +189,9 @@ impl MemoryDisk {
     }
 
     fn find(&self, path: &Path) -> io::Result<Rc<Node>> {
-        path.iter().skip(1).try_fold(Rc::clone(&self.root), |folder, name| {
-            Ok(folder.child(&name.to_string_lossy())?.ok_or(Errno::NOENT)?)
-        })
+        let path = path.to_str().ok_or(ErrorKind::InvalidInput)?;
+        let mut names = path.split('/').filter(|name| !name.is_empty());
+        names.try_fold(Rc::clone(&self.root), |it, name| Ok(it.child(name)?.ok_or(Errno::NOENT)?))
     }
 
     /// The folder that holds `path`, the last name, and what has that name.

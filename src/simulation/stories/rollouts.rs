@@ -385,3 +385,17 @@ fn an_edit_after_the_clock_was_set_back_does_not_pass_for_older_than_the_pod() {
     world.run_for(3 * TRIAL);
     assert_eq!(world.verdicts(Agent), ["proven", "unproven", "unproven"]);
 }
+
+#[test]
+fn a_hung_apiserver_that_was_never_saved_gives_way_once_there_is_a_way_back() {
+    let mut world = only_master();
+    let good = world.assigned(Apiserver);
+    world.inject(Fault::SilentWatch(10 * MINUTE));
+    world.inject(Rollout(Apiserver, Hangs));
+    world.run_until(5 * MINUTE, "the handover", |world| world.state(Apiserver) == "handingOver");
+    world.node.lost_images.insert(world.first_cluster.set(Apiserver).template.image());
+    world.until_state(Apiserver, "standby");
+    assert_eq!(world.verdicts(Apiserver), ["proven"]);
+    world.node.lost_images.clear();
+    world.until_checkpoint_serves(Apiserver, &good);
+}

@@ -356,3 +356,15 @@ fn the_new_pod_is_the_one_on_trial_though_the_clock_was_set_back() {
     world.run_for(MINUTE);
     assert_eq!(world.verdicts(Apiserver), ["proven", "failed"]);
 }
+
+#[test]
+fn a_slow_apiserver_that_was_blamed_can_still_start_beside_its_checkpoint() {
+    let options = Options { shares_port: true, is_slow: true, ..Options::default() };
+    let mut world = master_with(Apiserver, options, false);
+    world.inject(Rollout(Apiserver, Good));
+    world.node.spoilt = Some((world.node.cluster.set(Apiserver).template, SECOND));
+    world.until_state(Apiserver, "fellBack");
+    world.node.spoilt = None;
+    world.run_until(30 * MINUTE, "rest", World::is_at_rest);
+    assert_eq!(world.verdicts(Apiserver), ["proven", "proven"]);
+}

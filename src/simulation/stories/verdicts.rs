@@ -7,7 +7,7 @@ use super::only_master;
 use crate::simulation::clock::{MINUTE, SECOND};
 use crate::simulation::schedule::Fault::{self, Rollout};
 use crate::simulation::workloads::App::{self, Apiserver, Checkpointer, Scheduler};
-use crate::simulation::workloads::Behaviour::{Exits, Good};
+use crate::simulation::workloads::Behaviour::{Exits, Good, Idles};
 
 #[test]
 #[should_panic(expected = "promise 13")]
@@ -62,8 +62,21 @@ fn an_essential_revision_that_is_damaged_just_before_a_rollout_is_mended_from_me
     let mut keys = files.filter(|path| path.ends_with("key"));
     let key = keys.find(|path| path.to_string_lossy().contains("kube-scheduler")).unwrap();
     world.disk.damage(&key, Vec::clear).unwrap();
-    world.checks_verdict = false;
+    world.checks_one_verdict_in = None;
     world.inject(Rollout(Scheduler, Good));
     world.until_rest();
     assert_eq!(world.verdicts(Scheduler), ["proven", "proven"]);
+}
+
+#[test]
+fn it_is_not_safe_while_a_checkpoint_cannot_be_proven() {
+    let mut world = only_master();
+    world.inject(Rollout(Scheduler, Idles));
+    world.run_for(10 * SECOND);
+    world.inject(Fault::Shutdown);
+    world.run_for(30 * SECOND);
+    world.inject(Fault::DeleteNode);
+    world.run_for(5 * MINUTE);
+    assert_eq!(world.of(Scheduler).state.active(), Some(&world.assigned(Scheduler)));
+    assert_eq!(world.unsafe_reasons(), ["RolloutUnderWay"]);
 }
