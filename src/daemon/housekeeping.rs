@@ -2,8 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
-
+use super::launcher;
 use crate::model::{KubeletLimits, Reach, Records};
 use crate::observe::FaultLog;
 use crate::observe::api::{Api, Pods};
@@ -92,9 +91,8 @@ impl Housekeeping {
 
         let is_due = self.binary_due.is_some_and(|due| due <= Instant::now());
         if is_due && (is_proven(identity, records) || !store.has_binary()) {
-            let binary = std::fs::read("/proc/self/exe").context("cannot read our own binary");
-            let installed =
-                self.log.check("binary", binary.and_then(|bytes| store.install_binary(&bytes)));
+            let installed = launcher::binary().and_then(|bytes| store.install_binary(&bytes));
+            let installed = self.log.check("binary", installed);
             self.binary_due = installed.is_none().then(|| Instant::now() + BINARY_CHECK_DELAY);
         }
         if self.verified.elapsed() >= VERIFY_EVERY {

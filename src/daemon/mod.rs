@@ -7,6 +7,7 @@ mod holder;
 mod host;
 mod housekeeping;
 mod inquiries;
+mod launcher;
 mod leader;
 mod lock;
 mod machine;

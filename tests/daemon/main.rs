@@ -6,6 +6,7 @@ mod bad_apiserver;
 mod bad_runtime;
 mod bootkube;
 mod busy;
+mod dynamic;
 mod fake_api;
 mod fake_runtime;
 mod formats;

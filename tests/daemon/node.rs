@@ -113,6 +113,10 @@ impl Node {
 
     /// Every path, socket and address is this node's own, unless `flags` gives another.
     pub(crate) fn command(&self, flags: &[(&str, &str)]) -> Command {
+        self.command_of(binary(), flags)
+    }
+
+    pub(crate) fn command_of(&self, binary: impl AsRef<Path>, flags: &[(&str, &str)]) -> Command {
         let path = |name| self.path(name).to_str().unwrap().to_owned();
         let usual = [
             ("--node-name", NODE.to_owned()),
@@ -127,7 +131,7 @@ impl Node {
         ];
         let usual = usual.iter().map(|(flag, value)| (*flag, value.as_str()));
         let kept = usual.filter(|(flag, _)| flags.iter().all(|(given, _)| given != flag));
-        let mut command = Command::new(binary());
+        let mut command = Command::new(binary.as_ref());
         command.args(kept.chain(flags.iter().copied()).map(|(f, value)| format!("{f}={value}")));
         command.env_clear().env("RUST_LOG", "trace").stdin(Stdio::null());
         command
