@@ -6,6 +6,9 @@ K8S ?= 1.34.3
 ONLY ?=
 # More flags for the harness.
 FLAGS ?=
+# The simulation's schedules, and how long each parser is fuzzed.
+SEEDS ?= 0..1000000
+FUZZ_SECONDS ?= 60
 IMAGE ?= localhost/pod-checkpointer:0.1.0
 # The image to build in. With none, this machine's own toolchain is used.
 BASE ?=
@@ -14,11 +17,10 @@ LINTERS := $(CURDIR)/target/linters
 export PATH := $(HOME)/.cargo/bin:$(PATH):$(LINTERS)
 ARCHIVE := dist/pod-checkpointer.tar
 HARNESS := target/debug/e2e --kubernetes $(K8S)
-# Optimising our own crate makes a schedule several times faster, and reuses the dependencies.
-SIMULATION := cargo test --locked --lib --config profile.dev.package.pod-checkpointer.opt-level=2 every_promise
+SIMULATION := cargo test --locked --lib every_promise
 SCRIPTS = $(shell grep -rlE '^.!/(usr/)?bin/(env )?(ba)?sh' . --exclude-dir=.git --exclude-dir=target)
 
-.PHONY: test check lint-shipping advisories linters e2e soak demo bench image release harness setup
+.PHONY: test check lint-shipping advisories linters e2e soak simulation fuzz installs demo bench image release harness setup
 .NOTPARALLEL:
 
 # The cluster runs the image that the Dockerfile gives.
@@ -29,9 +31,11 @@ check: setup lint-shipping
 	cargo fmt --all --check
 	shellcheck $(SCRIPTS)
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --lib -- --cfg fuzzing -D warnings
 	@# The tests of the binary mostly wait, so they can run several to a core.
 	RUST_TEST_THREADS=6 cargo test --locked --workspace
-	SIMULATION_SEEDS=0..1000 $(SIMULATION)
+	@# Optimising our own crate makes a schedule several times faster, and reuses the dependencies.
+	SIMULATION_SEEDS=0..1000 $(SIMULATION) --config profile.dev.package.pod-checkpointer.opt-level=2
 
 lint-shipping: linters
 	@# Through env, because some versions of make search only the PATH that they started with.
@@ -51,10 +55,22 @@ linters: setup
 e2e: release harness linters
 	$(HARNESS) run $(FLAGS) $(ONLY)
 
+# With ONLY, nothing but those scenarios.
 soak: release harness linters
-	cargo test --locked --test daemon -- --ignored --nocapture --test-threads 3
 	$(HARNESS) run --suite soak $(FLAGS) $(ONLY)
-	SIMULATION_SEEDS=0..200000 $(SIMULATION)
+ifeq ($(ONLY),)
+	cargo test --locked --test daemon -- --ignored --skip dynamic:: --nocapture --test-threads 3
+	$(MAKE) installs fuzz simulation
+endif
+
+simulation: setup
+	SIMULATION_SEEDS=$(SEEDS) $(SIMULATION) --profile simulation
+
+fuzz: setup
+	fuzz/run.sh $(FUZZ_SECONDS) $(ONLY)
+
+installs: harness
+	e2e/installs.sh $(HARNESS)
 
 demo: release harness
 	$(HARNESS) demo $(FLAGS)

@@ -16,4 +16,6 @@ mod report;
 mod simulation;
 mod store;
 
+#[cfg(fuzzing)]
+pub use commands::fuzz::fuzz;
 pub use commands::run;

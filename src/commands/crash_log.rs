@@ -41,7 +41,7 @@ fn tail(path: &str) -> Option<String> {
 }
 
 /// The runtime puts a time, a stream and a flag before each line.
-fn last_line(log: &str) -> Option<String> {
+pub(super) fn last_line(log: &str) -> Option<String> {
     let mut lines = log.lines().filter_map(|line| line.splitn(4, ' ').nth(3)).map(str::trim);
     Some(lines.rfind(|line| !line.is_empty())?.chars().take(LONGEST_LINE).collect())
 }

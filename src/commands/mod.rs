@@ -23,6 +23,8 @@ mod daemon;
 mod daemon_sets;
 mod export;
 mod forget;
+#[cfg(fuzzing)]
+pub(crate) mod fuzz;
 mod go_flags;
 mod history;
 mod install;

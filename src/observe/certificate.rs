@@ -9,7 +9,7 @@ use x509_cert::ext::pkix::BasicConstraints;
 
 /// When a PEM file stops being of use: with its leaf, or, as a bundle of authorities may keep old
 /// ones, with the last of them.
-pub(super) fn expiry(pem: &[u8]) -> Option<Timestamp> {
+pub(crate) fn expiry(pem: &[u8]) -> Option<Timestamp> {
     let ders = CertificateDer::pem_slice_iter(pem).map_while(Result::ok);
     let all: Vec<_> = ders.flat_map(|der| CertificateInner::<Raw>::from_der(&der)).collect();
     let first = all.first()?.tbs_certificate();

@@ -52,7 +52,7 @@ pub(crate) fn address_of(listeners: &Listeners, port: u16) -> anyhow::Result<Opt
 }
 
 /// An address is written as 32-bit words, each in the machine's byte order.
-fn listener(line: &str) -> Option<(Socket, SocketAddr)> {
+pub(crate) fn listener(line: &str) -> Option<(Socket, SocketAddr)> {
     let fields: Vec<&str> = line.split_whitespace().collect();
     let [_, local, _, LISTEN, _, _, _, _, _, inode, ..] = fields[..] else { return None };
     let (address, port) = local.split_once(':')?;

@@ -2,7 +2,7 @@
 
 pub(crate) mod address;
 pub(crate) mod api;
-mod certificate;
+pub(crate) mod certificate;
 mod clock;
 pub(crate) mod credentials;
 mod credentials_reader;

@@ -42,7 +42,7 @@ pub(super) fn read_manifests(folders: &Folders) -> Result<Vec<(StaticPod, bool)>
 }
 
 /// Only a refusal counts: Secrets and images are for the daemon to fetch.
-fn check_convertible(pod: &Value) -> Result<()> {
+pub(super) fn check_convertible(pod: &Value) -> Result<()> {
     match convert::without_api(pod) {
         Err(Obstacle::Refused(why)) => bail!("it cannot be checkpointed: {why}"),
         _ => Ok(()),

@@ -93,3 +93,13 @@ impl Run {
         Ok(master)
     }
 }
+
+/// What a pivot makes of a static pod, before it asks the API.
+#[cfg(fuzzing)]
+pub(super) fn fuzz(pod: &serde_json::Value) -> Result<()> {
+    checks::check_convertible(pod)?;
+    let addresses = [serde_json::json!({"type": "InternalIP", "address": "192.0.2.1"})];
+    let master = Master::new(serde_json::json!({"status": {"addresses": addresses}}));
+    let made = daemon_set::from_static_pod(Component::Apiserver, pod, &master, Duration::ZERO);
+    workloads::Workload::new(made).map(drop)
+}

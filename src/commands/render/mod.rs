@@ -46,10 +46,18 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     for file in &args.files {
         objects.extend(files::read(file)?);
     }
+    let outcomes = all(objects, &args.namespace)?;
+    let manifests: Vec<&Value> = outcomes.iter().flatten().collect();
+    print(args.output.text(&manifests)?)?;
+    Ok(if manifests.len() < outcomes.len() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+/// Each workload's manifest, or `None` if it is refused.
+pub(super) fn all(mut objects: Vec<Object>, namespace: &str) -> anyhow::Result<Vec<Option<Value>>> {
     ensure!(!objects.is_empty(), "the input holds no object");
     for object in &mut objects {
         if let Some(metadata) = object.value.get_mut("metadata").and_then(Value::as_object_mut) {
-            metadata.entry("namespace").or_insert(args.namespace.as_str().into());
+            metadata.entry("namespace").or_insert(namespace.into());
         }
     }
 
@@ -70,10 +78,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     if outcomes.is_empty() {
         tell!("the input holds no Pod, DaemonSet, Deployment or StatefulSet");
     }
-
-    let manifests: Vec<&Value> = outcomes.iter().flatten().collect();
-    print(args.output.text(&manifests)?)?;
-    Ok(if manifests.len() < outcomes.len() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    Ok(outcomes)
 }
 
 /// The input's core objects, by kind, namespace and name. As in `kubectl apply`, the last one wins.
