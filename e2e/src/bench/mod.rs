@@ -1,6 +1,7 @@
 //! Measures the binary at default settings. Each sample comes from a freshly booted cluster.
 
 mod cost;
+mod picture;
 mod requests;
 mod rows;
 
@@ -9,16 +10,18 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 
 use self::rows::{POWER_ON, POWER_ON_STATIC, ROWS};
-use crate::Options;
-use crate::cluster::{Cluster, Pace, Spec, cgroup};
+use crate::cluster::{Cluster, Pace, Second, Spec, cgroup};
 use crate::sandbox::{Job, Launcher, Sandbox};
+use crate::{Options, shell};
+
+const PICTURE: &str = "docs/rollout.svg";
 
 #[derive(Args)]
 pub(crate) struct Selection {
     /// Only rows whose name contains one of these.
     filters: Vec<String>,
     /// How many samples of each.
-    #[arg(long, default_value_t = 3)]
+    #[arg(long, default_value_t = 5)]
     repeat: u8,
 }
 
@@ -27,11 +30,13 @@ struct Sample {
     /// What was measured, and in which unit.
     measure: String,
     value: f64,
+    /// Only of a count of failed requests.
+    timeline: Vec<Second>,
 }
 
 impl Sample {
     fn new(measure: impl Into<String>, value: f64) -> Self {
-        Self { measure: measure.into(), value }
+        Self { measure: measure.into(), value, timeline: Vec::new() }
     }
 }
 
@@ -60,6 +65,7 @@ pub(crate) fn run(Selection { filters, repeat }: &Selection, options: &Options) 
     let cores = std::thread::available_parallelism()?;
     println!("\nKubernetes {}, cgroup {}, {cores} cores\n", options.kubernetes, cgroup::version());
     print_table(&samples);
+    draw(&samples)?;
     ensure!(failures.is_empty(), "some samples are missing: see {failures:?}");
     Ok(())
 }
@@ -72,13 +78,28 @@ pub(crate) fn measure(sandbox: &Sandbox, name: &str) -> Result<()> {
     samples.iter().try_for_each(|sample| sandbox.report(&serde_json::to_string(sample)?))
 }
 
+fn sorted<'a>(samples: &'a [Sample], measure: &str) -> Vec<&'a Sample> {
+    let mut matching: Vec<_> = samples.iter().filter(|sample| sample.measure == measure).collect();
+    matching.sort_by(|a, b| a.value.total_cmp(&b.value));
+    matching
+}
+
+/// From the median sample of each, if both were measured.
+fn draw(samples: &[Sample]) -> Result<()> {
+    let panels = requests::PANELS.iter().map(|(title, measure)| {
+        let samples = sorted(samples, measure);
+        Some((*title, samples.get(samples.len() / 2)?.timeline.as_slice()))
+    });
+    if let Some(panels) = panels.collect::<Option<Vec<_>>>() {
+        shell::write(PICTURE, picture::svg(&panels)?)?;
+        println!("\n{PICTURE} is drawn again.");
+    }
+    Ok(())
+}
+
 fn print_table(samples: &[Sample]) {
-    let values = |measure: &str| {
-        let matching = samples.iter().filter(|sample| sample.measure == measure);
-        let mut values: Vec<_> = matching.map(|sample| sample.value).collect();
-        values.sort_by(f64::total_cmp);
-        values
-    };
+    let values =
+        |measure: &str| sorted(samples, measure).iter().map(|it| it.value).collect::<Vec<_>>();
     println!("| Measure | Median | Least | Most | Samples |\n|---|---|---|---|---|");
     let mut printed = std::collections::BTreeSet::new();
     for Sample { measure, .. } in samples.iter().filter(|sample| printed.insert(&sample.measure)) {

@@ -10,6 +10,12 @@ use crate::cluster::{APISERVER, Cluster, Place, Role, Tally, manifest, set_flag}
 use crate::scenarios::surges::{self, Bad};
 use crate::wait;
 
+/// The picture's panels, each with the measure whose timeline it shows.
+pub(super) const PANELS: [(&str, &str); 2] = [
+    ("Pivoted", "Failed requests in a good rollout, pivoted"),
+    ("Static pods", "Failed requests in a good rollout, static"),
+];
+
 pub(super) fn good_rollout(cluster: &Cluster) -> Result<Vec<Sample>> {
     const FLAG: &str = "--v=1";
     measure(cluster, "a good rollout", || {
@@ -39,7 +45,7 @@ pub(super) fn bad_rollouts(cluster: &Cluster) -> Result<Vec<Sample>> {
 }
 
 pub(super) fn boot(cluster: &Cluster) -> Result<Vec<Sample>> {
-    Ok(samples("the handover after a boot, pivoted", surges::boot(cluster)?.1))
+    samples("the handover after a boot, pivoted", &surges::boot(cluster)?.1)
 }
 
 fn measure(
@@ -49,22 +55,22 @@ fn measure(
 ) -> Result<Vec<Sample>> {
     let case = format!("{case}, {}", if cluster.is_self_hosted() { "pivoted" } else { "static" });
     let (tally, restarts) = surges::measure(cluster, &Place::ALL, change)?;
-    let mut samples = samples(&case, tally);
+    let mut samples = samples(&case, &tally)?;
     samples.push(count("Restarts of the other two", &case, restarts));
     Ok(samples)
 }
 
-fn samples(case: &str, tally: Tally) -> Vec<Sample> {
-    vec![
+fn samples(case: &str, tally: &Tally) -> Result<Vec<Sample>> {
+    Ok(vec![
         count("Requests", case, tally.requests),
-        count("Failed requests", case, tally.failed),
+        Sample { timeline: tally.timeline()?, ..count("Failed requests", case, tally.failed) },
         count("Requests sent again", case, tally.sent_again),
         count("Missed events", case, tally.missed_events),
         Sample::new(
             format!("Slowest request in {case}, ms"),
             tally.slowest.div_duration_f64(Duration::from_millis(1)),
         ),
-    ]
+    ])
 }
 
 fn count(what: &str, case: &str, count: usize) -> Sample {

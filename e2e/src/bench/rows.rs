@@ -71,9 +71,6 @@ pub(super) const ROWS: &[Row] = &[
         let time = busy::while_saved(c, || changes::good_flag(c, "--v=1"))?;
         Ok(vec![away("a good rollout beside a busy workload that is checkpointed", time)])
     }),
-    self_hosted("rollout_shared_port", |c| {
-        Ok(vec![away("a good rollout on a shared port", changes::good_flag_on_shared_port(c)?)])
-    }),
     self_hosted("rollout_bad_flag", |c| {
         Ok(vec![
             away("a bad flag", changes::bad_flag(c)?),
@@ -92,7 +89,7 @@ pub(super) const ROWS: &[Row] = &[
     self_hosted("rollout_ruined_key", |c| {
         Ok(vec![away("a power cut after a ruined key", changes::ruined_key_then_power_cut(c)?)])
     }),
-    Row { name: "pivot", start: Start::Static, measure: there_and_back },
+    Row { name: "pivot_unpivot", start: Start::Static, measure: there_and_back },
     self_hosted("secret", cost::saving_a_secret),
     Row { name: "scale", start: Start::Installed, measure: cost::at_scale },
 ];

@@ -139,6 +139,6 @@ impl Clients {
             Ok(send().await?)
         };
         let outcome = timeout(DEADLINE, attempts).await.context("no answer").flatten();
-        self.tally.borrow_mut().count(self.name, start.elapsed(), outcome)
+        self.tally.borrow_mut().count(self.name, start, outcome)
     }
 }

@@ -16,7 +16,7 @@ use serde_json::json;
 use tokio::sync::watch;
 
 use self::client::{Clients, OBJECT};
-pub(crate) use self::tally::Tally;
+pub(crate) use self::tally::{Second, Tally};
 use super::{Cluster, Role, network};
 use crate::image::BUSYBOX;
 use crate::wait;
