@@ -1,5 +1,5 @@
 #!/bin/bash
-# Puts promtool, actionlint, cargo-deny and Helm into the folder given, unless they are on PATH. It needs no root.
+# Puts Prometheus, actionlint, cargo-deny and Helm into the folder given, unless they are on PATH. It needs no root.
 set -euo pipefail
 mkdir -p "$1"
 bin=$(realpath "$1")
@@ -12,13 +12,17 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 
-# Installing Debian's package would start a Prometheus, so it is only unpacked.
-if ! command -v promtool >/dev/null; then
-  download() { apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus; }
-  download || { apt-get update -qq && download; }
-  dpkg-deb --extract ./*.deb package
-  install package/usr/bin/promtool "$bin"
-fi
+# Installing Debian's packages would start a Prometheus, so they are only unpacked. An older Debian
+# has both programs in one package.
+for program in promtool prometheus; do
+  if ! command -v $program >/dev/null; then
+    download() { apt-get download -qq $program 2>/dev/null || apt-get download -qq prometheus; }
+    download || { apt-get update -qq && download; }
+    dpkg-deb --extract ./*.deb package
+    install package/usr/bin/$program "$bin"
+    rm ./*.deb
+  fi
+done
 
 # Takes a program from conda-forge if micromamba is there, or else by the function given.
 provide() {

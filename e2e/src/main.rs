@@ -59,6 +59,12 @@ struct Options {
     /// Keep the logs of what passes too.
     #[arg(long, global = true)]
     keep_logs: bool,
+    /// How many cuts each of the `power_cuts_` scenarios makes.
+    #[arg(long, global = true, default_value_t = 150)]
+    cuts: u32,
+    /// Their seed, in place of a random one.
+    #[arg(long, global = true)]
+    seed: Option<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]

@@ -27,17 +27,18 @@ use std::sync::Mutex;
 use anyhow::{Result, ensure};
 
 pub(crate) use self::api::set_flag;
+pub(crate) use self::checkpointer::Status;
 pub(crate) use self::container::{Container, Role};
 use self::control::Comparison;
 pub(crate) use self::kubeadm::{ETCD_DATA, KUBEADM_CONFIG};
-pub(crate) use self::load::{Place, Tally};
+pub(crate) use self::load::{Place, Second, Tally};
 pub(crate) use self::node::{Node, Service};
 pub(crate) use self::self_host::push;
 use self::servers::Server;
 use crate::image::Image;
 use crate::sandbox::Sandbox;
 use crate::shell::Run;
-use crate::wait;
+use crate::{Options, wait};
 
 pub(crate) const APISERVER: &str = "kube-apiserver";
 pub(crate) const CONTROLLER_MANAGER: &str = "kube-controller-manager";
@@ -167,6 +168,10 @@ impl Cluster {
 
     pub(crate) fn kubernetes_version(&self) -> &str {
         self.spec.kubernetes.unwrap_or(&self.sandbox.options.kubernetes)
+    }
+
+    pub(crate) fn options(&self) -> &Options {
+        &self.sandbox.options
     }
 
     /// The pod-checkpointer under test.

@@ -28,13 +28,7 @@ impl Cluster {
     }
 
     pub(crate) fn self_host(&self) -> Result<()> {
-        let pki = |file| self.node().read(&format!("/etc/kubernetes/pki/{file}"));
-        let mut objects = vec![json!({
-            "apiVersion": "v1",
-            "kind": "Secret",
-            "metadata": {"name": APISERVER},
-            "stringData": {"tls.crt": pki("apiserver.crt")?, "tls.key": pki("apiserver.key")?},
-        })];
+        let mut objects = vec![self.serving_secret()?];
         for component in CONTROL_PLANE {
             objects.push(self.daemon_set(component)?);
         }
@@ -55,6 +49,24 @@ impl Cluster {
             wait::note(format!("{} is pivoted", node.name));
         }
         Ok(())
+    }
+
+    /// Moves a pivoted apiserver's certificate and key from the host into a Secret.
+    pub(crate) fn serve_from_secret(&self) -> Result<()> {
+        self.apply(&[self.serving_secret()?])?;
+        self.edit(&format!("daemonset/{APISERVER}"), |daemon_set| {
+            use_serving_secret(&mut daemon_set["spec"]["template"]["spec"]);
+        })
+    }
+
+    fn serving_secret(&self) -> Result<Value> {
+        let pki = |file| self.node().read(&format!("/etc/kubernetes/pki/{file}"));
+        Ok(json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": APISERVER},
+            "stringData": {"tls.crt": pki("apiserver.crt")?, "tls.key": pki("apiserver.key")?},
+        }))
     }
 
     fn components(&self) -> impl Iterator<Item = (&Node, &'static str)> {
@@ -89,21 +101,26 @@ impl Cluster {
         let memory = node["status"]["allocatable"]["memory"].as_str().unwrap_or_default();
         let kibibytes: u64 = memory.trim_end_matches("Ki").parse().context("the node's memory")?;
 
-        push(&mut spec["volumes"], json!({"name": "tls", "secret": {"secretName": APISERVER}}));
+        use_serving_secret(spec);
         let container = &mut spec["containers"][0];
-        push(&mut container["volumeMounts"], json!({"name": "tls", "mountPath": "/tls"}));
         let host_ip = json!({"fieldRef": {"fieldPath": "status.hostIP"}});
         push(&mut container["env"], json!({"name": "HOST_IP", "valueFrom": host_ip}));
         container["resources"]["requests"]["memory"] = format!("{}Ki", kibibytes * 3 / 5).into();
         api::set_flag(container, "--advertise-address=$(HOST_IP)");
-        api::set_flag(container, "--tls-cert-file=/tls/tls.crt");
-        api::set_flag(container, "--tls-private-key-file=/tls/tls.key");
         for probe in PROBES {
             // With no host, a probe goes to the pod's address, which is the node's.
             container[probe]["httpGet"]["host"] = Value::Null;
         }
         Ok(())
     }
+}
+
+fn use_serving_secret(spec: &mut Value) {
+    push(&mut spec["volumes"], json!({"name": "tls", "secret": {"secretName": APISERVER}}));
+    let container = &mut spec["containers"][0];
+    push(&mut container["volumeMounts"], json!({"name": "tls", "mountPath": "/tls"}));
+    api::set_flag(container, "--tls-cert-file=/tls/tls.crt");
+    api::set_flag(container, "--tls-private-key-file=/tls/tls.key");
 }
 
 fn static_pod(node: &Node, component: &str) -> Result<Value> {

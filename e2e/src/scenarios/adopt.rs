@@ -21,7 +21,6 @@ pub(super) fn scenarios() -> Vec<Scenario> {
         Scenario::new("adopt_from_bootkube", Start::Static, from_bootkube),
         Scenario::new("adopt_overlays_are_valid", Start::SelfHosted, overlays_are_valid).tidy(),
         Scenario::new("adopt_service_account", Start::SelfHosted, service_account).soak(),
-        Scenario::new("adopt_prometheus", Start::SelfHosted, prometheus).soak(),
     ]
 }
 
@@ -162,7 +161,7 @@ fn overlays_are_valid(cluster: &Cluster) -> Result<()> {
 }
 
 /// Applies an overlay, with the flags for the cluster's pace.
-fn install(cluster: &Cluster, overlay: &str) -> Result<()> {
+pub(super) fn install(cluster: &Cluster, overlay: &str) -> Result<()> {
     const ARGS: &str = "/spec/template/spec/containers/0/args";
     let brisk = cluster.checkpointer_daemon_set()?;
     let built = cluster.kubectl(&format!("kustomize {OVERLAYS}/{overlay}"))?;
@@ -196,14 +195,4 @@ fn service_account(cluster: &Cluster) -> Result<()> {
         ensure!(node["metadata"]["annotations"]["pod-checkpointer/status"].is_string());
         Ok(())
     })
-}
-
-fn prometheus(cluster: &Cluster) -> Result<()> {
-    install(cluster, "prometheus")?;
-    let url = format!("http://{}:10271/metrics", cluster.node().address());
-    let metrics = wait::until("metrics can be read from off the node", || {
-        cmd!("curl", "--silent", "--fail", "--max-time", "10", url).run()
-    })?;
-    ensure!(metrics.contains("pod_checkpointer_build_info"), "{metrics}");
-    cluster.kubectl("rollout status --timeout=3m daemonset/pod-checkpointer").map(drop)
 }

@@ -5,13 +5,13 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 
 use super::Scenario;
-use super::changes::BAD_FLAG;
 use crate::cluster::{APISERVER, CONTROLLER_MANAGER, Cluster, Node, Role, Service, Start};
 use crate::install::CONTROL_PLANE;
 use crate::wait;
 
 const UPGRADE: (&str, &str) = ("1.33.4", "1.34.3");
-const POWER_CUTS: u32 = 100;
+/// Long enough for the first master's kubelet to back off from an apiserver that has no etcd.
+const BETWEEN_MASTERS: Duration = Duration::from_mins(3);
 
 pub(super) fn scenarios() -> Vec<Scenario> {
     let scenario = |name, run| Scenario::new(name, Start::SelfHosted, run);
@@ -20,7 +20,9 @@ pub(super) fn scenarios() -> Vec<Scenario> {
         scenario("faults_new_address", new_address).soak(),
         scenario("faults_three_masters", three_masters).three_masters().soak(),
         scenario("faults_upgrade", upgrade).upgrading(UPGRADE.0, UPGRADE.1).soak(),
-        scenario("faults_hundred_power_cuts", power_cuts).soak(),
+        Scenario::new("faults_masters_return_apart", Start::Pivoted, masters_return_apart)
+            .three_masters()
+            .soak(),
     ]
 }
 
@@ -98,6 +100,35 @@ fn three_masters(cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
+fn masters_return_apart(cluster: &Cluster) -> Result<()> {
+    let [first, second, third] = cluster.nodes() else { bail!("there are not three masters") };
+    let verdicts = |node: &Node| -> Result<Vec<_>> {
+        let revisions = node.status()?.workloads.into_iter().flat_map(|it| it.revisions);
+        Ok(revisions.map(|revision| (revision.id, revision.verdict)).collect())
+    };
+    let before = cluster.nodes().iter().map(verdicts).collect::<Result<Vec<_>>>()?;
+    let is_unchanged = |index: usize| {
+        let node = &cluster.nodes()[index];
+        ensure!(verdicts(node)? == before[index], "{:?}", node.status()?);
+        Ok(())
+    };
+    cluster.nodes().iter().try_for_each(Node::power_off)?;
+
+    first.power_on()?;
+    wait::throughout(BETWEEN_MASTERS, "one master has no quorum, and blames nothing", || {
+        ensure!(cluster.api_ready().is_err() && !first.status()?.safe_to_reboot);
+        is_unchanged(0)
+    })?;
+    second.power_on()?;
+    cluster.wait_until_pods_are_scheduled()?;
+    wait::throughout(BETWEEN_MASTERS, "two masters blame nothing", || {
+        (0..2).try_for_each(is_unchanged)
+    })?;
+    third.power_on()?;
+    cluster.wait_until_at_rest()?;
+    (0..3).try_for_each(is_unchanged)
+}
+
 /// In Kubernetes' own order: the control plane, then the kubelet.
 fn upgrade(cluster: &Cluster) -> Result<()> {
     let (node, version) = (cluster.node(), UPGRADE.1);
@@ -127,43 +158,4 @@ fn upgrade(cluster: &Cluster) -> Result<()> {
     let served = cluster.kubectl("get --raw /version")?;
     ensure!(served.contains(&format!("v{version}")), "{served}");
     Ok(())
-}
-
-/// Every fifth cut follows a rollout, by turns good, bad and undone. The others strike a boot.
-fn power_cuts(cluster: &Cluster) -> Result<()> {
-    let node = cluster.node();
-    let seed = fastrand::u64(..);
-    wait::note(format!("the moments come from the seed {seed}"));
-    let mut luck = fastrand::Rng::with_seed(seed);
-    for cut in 0..POWER_CUTS {
-        match cut % 15 {
-            0 => until_done(|| {
-                cluster.roll_out_flag(APISERVER, &format!("--event-ttl={}m", 61 + cut))
-            })?,
-            5 => until_done(|| cluster.roll_out_flag(APISERVER, BAD_FLAG))?,
-            10 => until_done(|| drop_bad_flag(cluster))?,
-            _ => {}
-        }
-        let longest = if cut % 5 == 0 { 10_000 } else { 6_000 };
-        std::thread::sleep(Duration::from_millis(luck.u64(..longest)));
-        wait::note(format!("power cut {}", cut + 1));
-        node.power_cycle()?;
-    }
-    until_done(|| drop_bad_flag(cluster))?;
-    cluster.wait_until_at_rest()
-}
-
-/// The change goes through only if the API has come back, whatever was cut short.
-fn until_done(change: impl FnMut() -> Result<()>) -> Result<()> {
-    wait::until("the API returns and takes a change", change)
-}
-
-fn drop_bad_flag(cluster: &Cluster) -> Result<()> {
-    cluster.roll_out(APISERVER, |container| {
-        for list in ["command", "args"] {
-            if let Some(words) = container.get_mut(list).and_then(|words| words.as_array_mut()) {
-                words.retain(|word| word != BAD_FLAG);
-            }
-        }
-    })
 }

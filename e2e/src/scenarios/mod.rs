@@ -14,9 +14,11 @@ mod isolation;
 mod judging;
 mod letting_go;
 mod manual;
+mod monitoring;
 mod operations;
 mod own;
 pub(crate) mod pivot;
+mod power_cuts;
 pub(crate) mod recovery;
 mod release;
 mod rescue;
@@ -47,6 +49,7 @@ pub(crate) fn all() -> Vec<Scenario> {
         judging::scenarios(),
         verdict::scenarios(),
         faults::scenarios(),
+        power_cuts::scenarios(),
         boot::scenarios(),
         isolation::scenarios(),
         identity::scenarios(),
@@ -55,6 +58,7 @@ pub(crate) fn all() -> Vec<Scenario> {
         release::scenarios(),
         rescue::scenarios(),
         adopt::scenarios(),
+        monitoring::scenarios(),
         pivot::scenarios(),
         day_two::scenarios(),
     ];
