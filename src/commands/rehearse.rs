@@ -8,7 +8,7 @@ use k8s_openapi::jiff::Timestamp;
 use super::order::OrderArgs;
 use super::rescue::{self, NodeView};
 use super::{crash_log, memory};
-use crate::model::{Container, Origin, Record, RehearsalPhase, RevisionId, RuntimePod, WorkloadId};
+use crate::model::{Origin, Record, RehearsalPhase, RevisionId, RuntimePod, WorkloadId};
 use crate::observe::{cri, task};
 use crate::store::Store;
 
@@ -88,7 +88,7 @@ async fn rehearse(
         Some(RehearsalPhase::Running) | None => bail!("not rehearsed"),
     };
     // The log goes with the pod.
-    let log = end_of_log(checkpoint(&view, id), &client).await.unwrap_or_default();
+    let log = end_of_log(&view, id, &client).await.unwrap_or_default();
     node.watch(|view| checkpoint(view, id).and(Some("its checkpoint has not stopped"))).await?;
     let entry = view.store.records().get(id).and_then(|record| record.revision(&revision));
     let result =
@@ -108,10 +108,10 @@ fn checkpoint<'a>(view: &'a NodeView, id: &WorkloadId) -> Option<&'a RuntimePod>
 }
 
 /// Of the container that crashed, or else of the last.
-async fn end_of_log(pod: Option<&RuntimePod>, client: &cri::Client) -> Option<String> {
-    let has_crashed = |it: &&Container| it.exit().is_some_and(|exit| exit.code != 0);
-    let container = pod?.containers.iter().max_by_key(|it| (has_crashed(it), it.created))?;
-    let (_, line) = crash_log::read(&container.id, client).await?;
+async fn end_of_log(view: &NodeView, id: &WorkloadId, client: &cri::Client) -> Option<String> {
+    let crashed = view.store.records().get(id)?.rehearsal.as_ref()?.crashed.as_ref();
+    let last = || Some(&checkpoint(view, id)?.containers.iter().max_by_key(|it| it.created)?.id);
+    let (_, line) = crash_log::read(crashed.or_else(last)?, client).await?;
     Some(format!(". Its log ends: {}", line?))
 }
 

@@ -11,6 +11,9 @@ pub(crate) struct Rehearsal {
     /// When it was given, which tells it from the next.
     pub(crate) order: Timestamp,
     pub(crate) phase: RehearsalPhase,
+    /// The container whose crash ended it. The kubelet may have started another by then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) crashed: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

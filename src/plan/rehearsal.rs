@@ -48,7 +48,7 @@ impl RehearsalWatch {
             Ok(revision) => (RehearsalPhase::Running, Some(RehearsalNews::Begins(revision))),
             Err(why) => (RehearsalPhase::Abandoned(why), None),
         };
-        workload.record.rehearsal = Some(Rehearsal { order, phase });
+        workload.record.rehearsal = Some(Rehearsal { order, phase, crashed: None });
         news
     }
 
@@ -79,7 +79,11 @@ impl RehearsalWatch {
         if let Some(entry) = workload.record.revision_mut(revision) {
             entry.rehearsed = Some(Rehearsed { at, failure });
         }
-        set_phase(workload, RehearsalPhase::Ended(revision.clone()));
+        let crashed = workload.copies.checkpoint(revision).and_then(|copy| copy.crashed);
+        if let Some(rehearsal) = &mut workload.record.rehearsal {
+            rehearsal.phase = RehearsalPhase::Ended(revision.clone());
+            rehearsal.crashed = crashed.map(|(container, _)| container.id.clone());
+        }
         Some(RehearsalNews::Ends)
     }
 

@@ -314,6 +314,7 @@ fn a_rehearsal_finds_a_ruined_key_before_a_boot_does() {
     world.run_for(5 * SECOND);
     assert_eq!(world.unsafe_reasons(), [""; 0]);
     world.rehearse(Apiserver);
+    assert!(world.of(Apiserver).rehearsal.as_ref().unwrap().crashed.is_some());
     assert_eq!(
         (world.unsafe_reasons(), world.witness.api_away_for),
         (vec!["RehearsalFailed".into()], 0)
