@@ -45,7 +45,7 @@ pub(crate) fn run(sandbox: &Sandbox) -> Result<()> {
 
         chapter("Failed requests");
         for (title, tally) in tallies {
-            println!("    {:>4} of {:<6} {title}", tally.failed, tally.requests);
+            println!("    {:>4} of {:<6} {title}", tally.failed, tally.requests());
         }
         chapter("Power-on to a ready API");
         let ratio = to_ready_api.div_duration_f64(floor);

@@ -13,9 +13,8 @@ use k8s_openapi::jiff::Timestamp;
 use super::node::{NodeArgs, absolute};
 use crate::commands::rescue;
 use crate::observe::host_paths;
-use crate::store::PRIVATE_FILE;
-use crate::store::Store;
 use crate::store::backup::Archive;
+use crate::store::{PRIVATE_FILE, Store};
 
 /// The daemon seldom saves or prunes a revision in just the moment that it is read.
 const TRIES: usize = 3;

@@ -1,6 +1,6 @@
 //! What an operator reads in status, and does on its advice.
 
-use super::clock::{MINUTE, SECOND, Time};
+use super::clock::{MINUTE, SECOND};
 use super::schedule::Fault;
 use super::workloads::App;
 use super::world::World;
@@ -36,21 +36,21 @@ impl World {
         self.inject(Fault::DeletePod(App::Scheduler));
     }
 
-    /// A master whose first scheduler replaces no pod has no way back. Without that pod, another
-    /// master takes the Lease.
-    pub(super) fn delete_scheduler_with_no_way_back(&mut self, patience: Time) {
+    /// A master whose first scheduler replaces no pod has no way back. So that pod is deleted, and
+    /// another master takes the Lease.
+    pub(super) fn wait_until_parents_serve(&mut self) {
+        let (patience, what) = (20 * MINUTE, "promise 5: every parent serving alone");
         let is_stuck = |world: &Self| {
             let record = world.record(App::Scheduler).filter(|_| world.node.has_peer);
             record.is_some_and(|it| it.last_known_good().is_none())
                 && world.reason(App::Scheduler) == Some("RevisionFailed")
         };
-        self.run_until(patience, "promise 5: every parent serving alone", |world| {
-            world.is_at_rest() || is_stuck(world)
-        });
+        self.run_until(patience, what, |world| world.is_at_rest() || is_stuck(world));
         if is_stuck(self) {
             self.inject(Fault::DeletePod(App::Scheduler));
             self.node.peer_keeps_lease = true;
         }
+        self.run_until(patience, what, Self::is_at_rest);
     }
 
     /// A Secret may be younger than the pod that has it, or seem so with the clock set back.

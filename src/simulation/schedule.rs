@@ -138,8 +138,7 @@ impl Schedule {
         }
         world.run_for(SECOND);
         world.roll_back_if_not_checked();
-        world.delete_scheduler_with_no_way_back(20 * MINUTE);
-        world.run_until(20 * MINUTE, "promise 5: every parent serving alone", World::is_at_rest);
+        world.wait_until_parents_serve();
         let was_uninstalled = world.decisions.iter().any(|(_, it)| {
             (App::of(&it.workload), it.kind) == (App::Checkpointer, DecisionKind::Retiring)
         });

@@ -62,7 +62,7 @@ fn measure(
 
 fn samples(case: &str, tally: &Tally) -> Result<Vec<Sample>> {
     Ok(vec![
-        count("Requests", case, tally.requests),
+        count("Requests", case, tally.requests()),
         Sample { timeline: tally.timeline()?, ..count("Failed requests", case, tally.failed) },
         count("Requests sent again", case, tally.sent_again),
         count("Missed events", case, tally.missed_events),

@@ -20,7 +20,6 @@ pub(crate) struct Second {
 
 #[derive(Default)]
 pub(crate) struct Tally {
-    pub(crate) requests: usize,
     pub(crate) failed: usize,
     pub(crate) sent_again: usize,
     pub(crate) missed_events: usize,
@@ -37,7 +36,6 @@ impl Tally {
         sent: Instant,
         outcome: Result<T>,
     ) -> Option<T> {
-        self.requests += 1;
         self.sent.push((sent, outcome.is_ok()));
         match &outcome {
             Ok(_) => self.slowest = self.slowest.max(sent.elapsed()),
@@ -51,9 +49,12 @@ impl Tally {
         outcome.ok()
     }
 
+    pub(crate) fn requests(&self) -> usize {
+        self.sent.len()
+    }
+
     pub(crate) fn and(self, other: Self) -> Self {
         Self {
-            requests: self.requests + other.requests,
             failed: self.failed + other.failed,
             sent_again: self.sent_again + other.sent_again,
             missed_events: self.missed_events + other.missed_events,
@@ -75,14 +76,15 @@ impl Tally {
     }
 
     pub(crate) fn require_unnoticed(&self) -> Result<()> {
-        ensure!(self.requests > 0 && self.failed + self.missed_events == 0, "{self}");
+        ensure!(self.requests() > 0 && self.failed + self.missed_events == 0, "{self}");
         Ok(())
     }
 }
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { requests, failed, sent_again, missed_events, slowest, .. } = self;
+        let Self { failed, sent_again, missed_events, slowest, .. } = self;
+        let requests = self.requests();
         write!(f, "{failed} of {requests} requests failed, the slowest took {slowest:.1?}")?;
         write!(f, ", {sent_again} were sent again, and the watch missed {missed_events} events")
     }
