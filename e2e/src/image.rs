@@ -99,8 +99,10 @@ impl Image {
         Ok(())
     }
 
-    /// Writes the image as a Docker archive in an empty folder, and gives the archive's path.
-    pub(crate) fn archive(&self, folder: &Path) -> Result<PathBuf> {
+    /// Writes the image as a Docker archive, in place of the last one, and gives the archive's path.
+    pub(crate) fn archive(&self, scratch: &Path) -> Result<PathBuf> {
+        let folder = &scratch.join("image");
+        cmd!("rm", "-rf", folder).run()?;
         let place = |path: &str| -> Result<PathBuf> {
             let place = folder.join("root").join(path.trim_start_matches('/'));
             fs::create_dir_all(place.parent().context("a file needs a name")?)?;

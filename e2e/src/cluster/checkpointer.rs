@@ -203,6 +203,12 @@ impl Node {
         self.manifests().into_iter().filter_map(revision).collect()
     }
 
+    /// Waits until it is settled after an outage, in which the kubelet's back-off of a parent can
+    /// have grown to five minutes. A parent that loses the race for its port waits that long again.
+    pub(crate) fn wait_out_back_offs(&self) -> Result<()> {
+        wait::within(Duration::from_mins(12), "every parent serves again", || self.settled())
+    }
+
     /// The node at rest: each parent serves alone on a proven revision, both copies of the
     /// checkpointer run, no other checkpoint is active, and it is safe to reboot.
     pub(crate) fn settled(&self) -> Result<()> {

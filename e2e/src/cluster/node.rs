@@ -209,9 +209,7 @@ impl Node {
     }
 
     pub(crate) fn import(&self, image: &Image) -> Result<()> {
-        let folder = self.sandbox.memory().join("image");
-        self.import_archive(&image.archive(&folder)?)?;
-        Ok(fs::remove_dir_all(folder)?)
+        self.import_archive(&image.archive(&self.sandbox.memory())?)
     }
 
     pub(crate) fn import_archive(&self, archive: &Path) -> Result<()> {

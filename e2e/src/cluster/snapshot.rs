@@ -64,9 +64,15 @@ impl Cluster {
     }
 
     pub(super) fn import_checkpointer_on(&self, node: &Node) -> Result<()> {
+        node.import_archive(&self.checkpointer_archive()?)
+    }
+
+    pub(crate) fn checkpointer_archive(&self) -> Result<PathBuf> {
         match &self.sandbox.options.image {
-            Some(archive) => node.import_archive(archive),
-            None => node.import(&Image::checkpointer(image::CHECKPOINTER, self.binary())),
+            Some(archive) => Ok(archive.clone()),
+            None => {
+                Image::checkpointer(image::CHECKPOINTER, self.binary()).archive(&self.scratch())
+            }
         }
     }
 

@@ -307,6 +307,8 @@ fn stays_active(cluster: &Cluster, revision: &str) -> Result<()> {
 }
 
 fn comes_back_unblamed(cluster: &Cluster) -> Result<()> {
+    cluster.wait_for_api()?;
+    cluster.node().wait_out_back_offs()?;
     cluster.wait_until_at_rest()?;
     [APISERVER, SCHEDULER].into_iter().try_for_each(|name| is_unblamed(cluster, name))
 }

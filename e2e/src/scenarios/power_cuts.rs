@@ -74,8 +74,7 @@ fn power_cuts(cluster: &Cluster) -> Result<()> {
         }
     }
     operator.remedy.map_or(Ok(()), |remedy| operator.make(remedy, 0))?;
-    // The kubelet's back-off of a parent can have grown to five minutes.
-    wait::within(Duration::from_mins(12), "every parent serves again", || node.settled())?;
+    node.wait_out_back_offs()?;
     wait::note(format!("the verdicts were {verdicts:?}"));
     cluster.wait_until_pods_are_scheduled()
 }

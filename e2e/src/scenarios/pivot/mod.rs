@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use self::commands::{BACKUPS, PIVOT, has_no_pivoted_daemon_set, self_hosted, wait_until_static};
 pub(crate) use self::commands::{Running, measure, refused, run};
 pub(super) use self::installer::to_deployments;
-use super::{Scenario, changes};
+use super::{Scenario, changes, manual};
 use crate::cluster::{APISERVER, CHECKPOINTER, Cluster, Role, SCHEDULER, STORE, Start, manifest};
 use crate::install::CONTROL_PLANE;
 use crate::{image, shell, wait};
@@ -24,6 +24,7 @@ pub(super) fn scenarios() -> Vec<Scenario> {
     let installed = |name, run| Scenario::new(name, Start::Installed, run);
     vec![
         Scenario::new("pivot_installs_the_checkpointer", Start::Static, installs).soak(),
+        Scenario::new("pivot_quick_start", Start::Static, quick_start).soak(),
         installed("pivot_bad_installer", installer::cannot_start).tidy(),
         installed("pivot_there_and_back", there_and_back),
         installed("pivot_good_installer", installer::own_workloads).soak(),
@@ -149,4 +150,18 @@ fn installs(cluster: &Cluster) -> Result<()> {
     cluster.wait_until_parent_serves(APISERVER)?;
     wait::until("the control plane is self-hosted", || self_hosted(node))?;
     kubeadm::behaves_as_the_manual_says(cluster)
+}
+
+/// The README's first block. The harness has built the image, and given the node the binary.
+fn quick_start(cluster: &Cluster) -> Result<()> {
+    const STAND_INS: &str = r#"make() { :; }; scp() { :; }
+        ssh() { env -u CONTAINERD_NAMESPACE -u KUBECONFIG "${@:2}"; }"#;
+    let (node, block) = (cluster.node(), manual::blocks(manual::README)[0]);
+    node.sh(&format!("ctr images rm --sync {}", image::CHECKPOINTER))?;
+    let archive = std::fs::read(cluster.checkpointer_archive()?)?;
+    node.write("/var/lib/dist/pod-checkpointer.tar", archive)?;
+    wait::note(node.sh(&format!("cd /var/lib\n{STAND_INS}\n{block}"))?);
+    ensure!(node.status()?.safe_to_reboot, "{:?}", node.status()?);
+    node.power_cycle()?;
+    wait::until("the control plane is self-hosted", || self_hosted(node))
 }
