@@ -36,6 +36,18 @@ pub(crate) struct ProbedListener {
     pub(crate) sockets: BTreeSet<Socket>,
     pub(crate) index: usize,
     pub(crate) socket: Socket,
+    /// It cannot be told from another listener, so the index may be that one's.
+    pub(crate) is_in_doubt: bool,
+}
+
+impl ProbedListener {
+    /// Whether what its probes have shown holds for `next` too. A listener with another index is still
+    /// the process that was probed, but listeners that are in doubt may have traded places.
+    pub(crate) fn is_same_process(&self, next: &Self) -> bool {
+        let may_have_traded =
+            self.sockets != next.sockets && (self.is_in_doubt || next.is_in_doubt);
+        self.socket == next.socket && !may_have_traded
+    }
 }
 
 /// What the next leader could not find out about a port. It is stored in the record.

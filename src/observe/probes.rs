@@ -57,13 +57,10 @@ impl Probes {
             let probe = match earlier.remove(&container) {
                 Some(probe) if probe.1 == target => probe,
                 outdated => {
-                    // A listener with another index is still the process that was probed. But copies
-                    // that cannot be told apart may have traded listeners.
-                    let socket = |it: &ProbeTarget| Some(it.listener.as_ref()?.socket);
-                    let has_traded = |old: &ProbeTarget| {
-                        socket(old).zip(socket(&target)).is_some_and(|(old, new)| old != new)
-                    };
-                    let outdated = outdated.filter(|(_, old, _)| !has_traded(old));
+                    let outdated = outdated.filter(|(_, old, _)| {
+                        let listeners = old.listener.as_ref().zip(target.listener.as_ref());
+                        listeners.is_none_or(|(old, new)| old.is_same_process(new))
+                    });
                     let latest = outdated.map(|(latest, ..)| latest).unwrap_or_default();
                     let probed = Probed {
                         container: container.clone(),
@@ -142,7 +139,8 @@ mod tests {
         let pod = json!({"spec": {"containers": [{"readinessProbe": {"tcpSocket": {"port": 1}}}]}});
         let probe = Shape::of(&pod).containers.remove(0).probe.unwrap();
         let wanted = |index, socket| {
-            let listener = Some(ProbedListener { port: 1, sockets: [].into(), index, socket });
+            let (sockets, is_in_doubt) = ([].into(), false);
+            let listener = Some(ProbedListener { port: 1, sockets, index, socket, is_in_doubt });
             let target =
                 ProbeTarget { probe: probe.clone(), apiserver: None, sandbox: None, listener };
             BTreeMap::from([("container".to_owned(), target)])

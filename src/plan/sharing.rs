@@ -6,12 +6,12 @@ use super::copies::Copies;
 use super::health::{Health, PodHealth, Share};
 use super::listeners::Candidate;
 use crate::model::{
-    Container, ContainerState, Listener, Observed, PortRecord, ProbeResult, ProbedListener, Socket,
+    Container, ContainerState, Listener, Observed, PortRecord, ProbeResult, ProbedListener,
 };
 
-/// The socket that the last plan had probed for each container.
+/// The listener that the last plan had probed for each container.
 #[derive(Default)]
-pub(super) struct Probed(BTreeMap<String, Socket>);
+pub(super) struct Probed(BTreeMap<String, ProbedListener>);
 
 /// Sets every copy's [`Share`].
 pub(super) fn tell_apart(
@@ -53,18 +53,17 @@ pub(super) fn tell_apart(
     for (container, copy) in &mut members {
         let is_own = |listener: &Listener| listener.owners.contains(*container);
         let mut own = record.listeners.iter().enumerate().filter(|(_, it)| is_own(it));
-        let listener = own.find(|(index, _)| probed.insert(*index)).map(
-            |(index, &Listener { socket, .. })| ProbedListener {
-                port: *port,
-                sockets: view.sockets.clone(),
-                index,
-                socket,
-            },
-        );
-        let socket = listener.as_ref().map(|it| it.socket);
-        last.extend(socket.map(|socket| ((*container).to_owned(), socket)));
-        // Such copies can trade listeners, and then each has the other's result.
-        let has_traded = earlier.get(*container).zip(socket).is_some_and(|(old, new)| *old != new);
+        let listener = own.find(|(index, _)| probed.insert(*index));
+        let listener = listener.map(|(index, listener)| ProbedListener {
+            port: *port,
+            sockets: view.sockets.clone(),
+            index,
+            socket: listener.socket,
+            is_in_doubt: listener.owners.len() > 1,
+        });
+        last.extend(listener.clone().map(|it| ((*container).to_owned(), it)));
+        let listeners = earlier.get(*container).zip(listener.as_ref());
+        let has_traded = listeners.is_some_and(|(old, new)| !old.is_same_process(new));
         let result = observed.probes.get(*container).filter(|_| !has_traded);
         copy.share = Some(Share {
             has_clients: record.clients().is_some_and(|(_, listener)| is_own(listener)),
