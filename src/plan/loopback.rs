@@ -40,7 +40,7 @@ struct Start {
     /// The one before it missed its call, so it is slow to answer and does not hang.
     is_second: bool,
     answered: Option<Instant>,
-    /// Another listener had the address when it first answered, and it has not served since.
+    /// Another listener had the address when it first answered, and it has not been ready since.
     has_missed: bool,
     /// It could not be told from another by then, so that one may be what has missed.
     is_in_doubt: bool,
@@ -109,7 +109,7 @@ impl Loopback {
             if start.answered.is_none() && contender.share.answers {
                 start.note_answer(self.holder.is_some_and(|holder| holder != socket), now);
             }
-            start.has_missed &= !serves;
+            start.has_missed &= !serves && !contender.copy.rejects_credential;
             start.is_in_doubt |= start.has_missed && contender.listener.owners.len() > 1;
             self.starts.insert(socket, start);
         }
