@@ -171,6 +171,9 @@ pub(crate) struct Status {
     /// Its parent has had all the time that a rollout needs, and does not run.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) held_up: bool,
+    /// Another master has the Lease, so the unproven revision that runs here cannot be checked.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) stands_by: bool,
     /// The latest since a parent last served, lost races for a port aside.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) crash: Option<Crash>,

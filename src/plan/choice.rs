@@ -138,6 +138,9 @@ impl Recovery {
         };
         // By the record: nothing may go because the runtime does not answer.
         let runs = record.parents.values().filter_map(|parent| parent.run.as_ref());
+        // Without it the own pod would seem to be missing for another cause, and no check would begin.
+        let lacks_own_pod = workload.node.replacements.own_pod.uid().is_none();
+        let suspect = record.revisions.iter().rfind(|it| it.replaces_no_pod() && lacks_own_pod);
 
         let mut kept: Vec<RevisionId> = Vec::new();
         let by_importance = (record.state.active().cloned().into_iter())
@@ -151,6 +154,7 @@ impl Recovery {
             .chain(workload.manifests().map(|manifest| manifest.revision.clone()))
             .chain(runs.filter_map(|run| run.started_with.clone()))
             .chain(self.served.clone())
+            .chain(suspect.map(id))
             .chain(since_last_good().take(2).map(id))
             .chain(proven.map(id))
             .chain(since_last_good().map(id));

@@ -160,11 +160,6 @@ impl<'a> Copies<'a> {
         self.all().filter_map(|copy| copy.pod).chain(self.foreign.iter().copied())
     }
 
-    fn others(&self, copy: &PodHealth<'a>) -> impl Iterator<Item = &'a RuntimePod> {
-        let uid = copy.pod.map(|pod| &pod.uid);
-        self.pods().filter(move |pod| Some(&pod.uid) != uid)
-    }
-
     pub(super) fn live_parents(&self) -> impl Iterator<Item = &ParentCopy<'a>> {
         self.parents.iter().filter(|parent| parent.known.phase == ParentPhase::Live)
     }
@@ -221,8 +216,12 @@ impl<'a> Copies<'a> {
         !copy.can_be_answered_for() || self.is_only(copy)
     }
 
+    /// A pod that is still in its init containers does not count: it may never get further.
     pub(super) fn is_only(&self, copy: &PodHealth<'a>) -> bool {
-        !self.others(copy).any(RuntimePod::is_alive)
+        let uid = copy.pod.map(|pod| &pod.uid);
+        let own = self.all().filter(|it| !it.runs_init_container()).filter_map(|it| it.pod);
+        let mut pods = own.chain(self.foreign.iter().copied());
+        !pods.any(|pod| Some(&pod.uid) != uid && pod.is_alive())
     }
 
     pub(super) fn serves_alone(&self, copy: &PodHealth<'a>) -> bool {

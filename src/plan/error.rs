@@ -11,9 +11,12 @@ pub(super) fn of(
     memory: &Memory,
     serving: Option<&RevisionId>,
 ) -> Option<Problem> {
+    // A revision that replaces no pod keeps every parent away, whatever has become of the Node.
+    let assigned = workload.record.assigned();
+    let may_be_cause = assigned.is_some_and(|it| it.replaces_no_pod() || it.awaits_own_pod);
     fault(workload, memory, serving)
         .or_else(|| order(workload))
-        .or_else(|| registration::problem(workload))
+        .or_else(|| registration::problem(workload).filter(|_| !may_be_cause))
         .or_else(|| not_serving(workload, memory))
         .or_else(|| gate::problem(workload))
         .or_else(|| lasting_error(workload, memory))
@@ -117,10 +120,10 @@ fn lasting_error(workload: &Workload<'_>, memory: &Memory) -> Option<Problem> {
                  delete the pod to let a new one try.",
         ));
     }
-    absent_parent(workload, memory)
+    unchecked(workload)
+        .or_else(|| absent_parent(workload, memory))
         .or_else(|| idle_parent(workload))
         .or_else(|| dead_token(workload))
-        .or_else(|| unchecked(workload))
 }
 
 fn unchecked(workload: &Workload<'_>) -> Option<Problem> {

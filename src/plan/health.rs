@@ -220,6 +220,10 @@ impl PodHealth<'_> {
         self.shape.of_kind(kind).map(move |container| state(&container.name))
     }
 
+    pub(super) fn runs_init_container(&self) -> bool {
+        self.states(ContainerKind::Init).any(|state| state == Some(ContainerState::Running))
+    }
+
     /// The probes that would tell whether it serves, by container ID.
     pub(crate) fn probes(&self) -> impl Iterator<Item = (String, ProbeTarget)> {
         let containers = self.run.iter().flat_map(|run| &run.containers);

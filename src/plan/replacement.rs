@@ -72,6 +72,8 @@ impl Replacement {
         let is_second = node.replacements.awaits_controller_manager
             && workload.record.role == Role::ControlPlane(Component::Scheduler);
         self.missing.run_while(is_due && is_missing && !is_second, clock.now);
+        let is_unproven = subject.as_ref().is_some_and(|(_, it)| !workload.record.is_good(it));
+        workload.record.status.stands_by = is_unproven && works == Works::Elsewhere;
 
         let ((copy, revision), container) = subject.zip(container)?;
         workload.output.wants_evidence = true;
@@ -84,7 +86,8 @@ impl Replacement {
         {
             waive(workload, &revision);
         } else if let Some(check) = workload.record.replacement_check.clone() {
-            let why = has_served.then(|| self.await_pod(workload, &check, &revision))?;
+            let why =
+                has_served.then(|| self.await_pod(workload, &check, &revision, has_the_job))?;
             // In a surge it is stopped, and the other pod carries on.
             return why.filter(|_| workload.copies.surge().is_none());
         } else if has_served && is_due && node.replacements.has_trial {
@@ -120,6 +123,7 @@ impl Replacement {
         workload: &mut Workload<'_>,
         check: &ReplacementCheck,
         revision: &RevisionId,
+        has_the_job: bool,
     ) -> Option<String> {
         let node = workload.node;
         node.clock.poll(Poll::Change);
@@ -132,11 +136,12 @@ impl Replacement {
                 workload.record.replacement_check = None;
                 self.surge.reset();
             }
-            OwnPod::Bound { .. } => {
+            // Until the Lease is seen, another master may have done it.
+            OwnPod::Bound { .. } if has_the_job => {
                 blame::withdraw(workload, revision, "it has replaced a pod");
                 end(workload, revision);
             }
-            OwnPod::Unmanaged | OwnPod::Unknown | OwnPod::Missing => {}
+            OwnPod::Bound { .. } | OwnPod::Unmanaged | OwnPod::Unknown | OwnPod::Missing => {}
         }
         let time = node.settings.handover_timeout.saturating_add(LEASE_CHANGE);
         node.clock.has_passed(Deadline::Replacement, self.missing.since(), time).then(|| {

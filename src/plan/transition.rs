@@ -19,7 +19,7 @@ use super::state::TimedState::{
 use super::takeover;
 use super::watch::News;
 use super::workload::Workload;
-use crate::model::{ContainerKind, ContainerState, Reach, RevisionId};
+use crate::model::{Reach, RevisionId};
 
 /// `initialCrashLoopBackOff` in `pkg/kubelet/kubelet.go` is 10 s, and a start takes a few more.
 const ORDINARY_START: Duration = Duration::from_secs(15);
@@ -191,11 +191,9 @@ fn vacancy(workload: &Workload<'_>, vacant: Timer) -> Option<&'static str> {
     if workload.record.role.is_essential() && workload.record.is_deleted() {
         return Some("the parent is deleted and has no successor");
     }
-    let parent = workload.copies.parent().into_iter();
-    let mut init = parent.flat_map(|parent| parent.copy.states(ContainerKind::Init));
     let patience = if workload.pod_list().is_none() {
         LIST_PATIENCE
-    } else if init.any(|state| state == Some(ContainerState::Running)) {
+    } else if workload.copies.parent().is_some_and(|it| it.copy.runs_init_container()) {
         node.settings.handover_timeout
     } else {
         node.settings.handover_timeout.min(ORDINARY_START)

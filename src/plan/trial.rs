@@ -70,7 +70,10 @@ impl Trials {
             parent.known.retried && entry.is_some_and(RevisionRecord::replaces_no_pod);
         let works = if must_replace { Works::Unknown } else { works };
         self.try_pod(workload, &parent.copy, parent.started_with(), serves, works);
-        if let Some(revision) = parent.revision().filter(|_| !self.is_on_trial(workload, parent)) {
+        // Its proof may yet wait for a check, which a surge can pass only once it has ended.
+        let has_passed =
+            (serves && self.has_passed(&parent.copy)) || !self.is_on_trial(workload, parent);
+        if let Some(revision) = parent.revision().filter(|_| has_passed) {
             blame::withdraw_for_serving(workload, revision);
         }
     }

@@ -161,10 +161,18 @@ impl Subject<'_> {
 
         let is_unjudged =
             |id| record.revision(id).is_some_and(|it| !it.proven && it.failure.is_none());
+        let awaits_check = |id| {
+            let needs_check = record.revision(id).is_some_and(|it| it.needs_replacement_check);
+            is_unjudged(id) && needs_check && !record.status.stands_by
+        };
         let is_changing = match self.parent.map(|parent| &parent.run) {
             None => is_due && record.parents.values().all(|p| p.phase != ParentPhase::Live),
             Some(None) => is_due,
-            Some(Some(run)) => run.started_with.as_ref().is_some_and(is_unjudged),
+            Some(Some(run)) => match &run.started_with {
+                Some(revision) => is_unjudged(revision),
+                // Such a pod proves nothing, but it may still be found to replace no pod.
+                None => self.parent.and_then(|it| it.revision.as_ref()).is_some_and(awaits_check),
+            },
         };
         let is_changing = is_changing || record.replacement_check.is_some();
         let is_changing = match &record.state {

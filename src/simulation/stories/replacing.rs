@@ -2,10 +2,10 @@
 
 use super::{master_with, one_of_several_masters, only_master};
 use crate::model::DecisionKind::{Checking, Failed, Proven, VerdictWithdrawn, Warning};
-use crate::simulation::clock::MINUTE;
+use crate::simulation::clock::{MINUTE, SECOND};
 use crate::simulation::schedule::Fault::{self, MoveLease, Rollout, Undo};
 use crate::simulation::workloads::App::{Checkpointer, Scheduler};
-use crate::simulation::workloads::Behaviour::{Good, Idles};
+use crate::simulation::workloads::Behaviour::{Good, Idles, NoImage};
 use crate::simulation::workloads::Options;
 use crate::simulation::world::World;
 
@@ -165,4 +165,63 @@ fn a_verdict_is_withdrawn_once_the_revision_replaces_a_pod() {
     world.run_for(10 * MINUTE);
     world.until_rest();
     assert_eq!(world.count(Scheduler, VerdictWithdrawn), 1);
+}
+
+#[test]
+fn a_pod_that_another_master_replaces_unseen_proves_nothing() {
+    let mut world = one_of_several_masters();
+    world.inject(Rollout(Scheduler, Idles));
+    world.run_until(10 * MINUTE, "its check", |world| world.own_pod().is_none());
+    world.run_for(10 * SECOND);
+    world.inject(Fault::RuntimeOutage(10 * SECOND));
+    world.nudge();
+    world.inject(MoveLease);
+    world.until_rest();
+    assert!(world.of(Scheduler).assigned().unwrap().needs_replacement_check);
+}
+
+#[test]
+fn a_checkpoint_is_checked_beside_a_parent_that_never_gets_past_its_init_container() {
+    let options = Options { has_init: true, shares_port: true, surges: true, ..Options::default() };
+    let mut world = master_with(Scheduler, options, true);
+    let good = world.assigned(Scheduler);
+    world.inject(Rollout(Scheduler, Idles));
+    world.run_until(MINUTE, "its save", |world| world.assigned(Scheduler) != good);
+    world.inject(Fault::Shutdown);
+    world.inject(Rollout(Scheduler, NoImage));
+    world.run_until(10 * MINUTE, "its check", |world| world.count(Scheduler, Checking) == 1);
+    world.falls_back_and_is_undone(&good);
+}
+
+#[test]
+fn a_crash_in_a_surge_is_withdrawn_by_a_trial_though_the_check_must_wait() {
+    let options = Options { shares_port: true, surges: true, ..Options::default() };
+    let mut world = master_with(Scheduler, options, false);
+    world.inject(Fault::RuinKey(Scheduler));
+    world.inject(Rollout(Scheduler, Good));
+    world.run_for(20 * MINUTE);
+    // The kubelet's next try still has the ruined key, and the one after it the new one.
+    world.run_until(10 * MINUTE, "a try", |world| {
+        world.node.runtime.running(Scheduler).count() == 2
+    });
+    world.run_for(5 * MINUTE - 20 * SECOND);
+    world.inject(Undo(Scheduler));
+    world.run_for(10 * MINUTE);
+    world.until_rest();
+    assert_eq!(world.count(Scheduler, VerdictWithdrawn), 1);
+}
+
+#[test]
+fn revisions_that_come_while_the_pod_is_missing_are_checked_in_their_turn() {
+    let mut world = only_master();
+    let good = world.assigned(Scheduler);
+    world.inject(Rollout(Scheduler, Idles));
+    world.run_until(10 * MINUTE, "its check", |world| world.own_pod().is_none());
+    world.inject(Fault::RotateKey(Scheduler));
+    world.run_until(10 * MINUTE, "its failure", |world| world.count(Scheduler, Failed) == 1);
+    world.run_for(10 * SECOND);
+    world.inject(Fault::RotateKey(Scheduler));
+    world.run_for(SECOND);
+    world.inject(Fault::Shutdown);
+    world.until_checkpoint_serves(Scheduler, &good);
 }

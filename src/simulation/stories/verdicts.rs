@@ -3,11 +3,13 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
-use super::only_master;
+use super::{master_with, only_master};
 use crate::simulation::clock::{MINUTE, SECOND};
 use crate::simulation::schedule::Fault::{self, Rollout};
 use crate::simulation::workloads::App::{self, Apiserver, Checkpointer, Scheduler};
 use crate::simulation::workloads::Behaviour::{Exits, Good, Idles};
+use crate::simulation::workloads::Options;
+use crate::simulation::world::World;
 
 #[test]
 #[should_panic(expected = "promise 13")]
@@ -79,4 +81,29 @@ fn it_is_not_safe_while_a_checkpoint_cannot_be_proven() {
     world.run_for(5 * MINUTE);
     assert_eq!(world.of(Scheduler).state.active(), Some(&world.assigned(Scheduler)));
     assert_eq!(world.unsafe_reasons(), ["RolloutUnderWay"]);
+}
+
+#[test]
+fn a_scheduler_that_cannot_be_proven_is_safe_once_it_is_checked_or_stands_by() {
+    for (behaviour, stands_by, reasons) in
+        [(Good, false, &[][..]), (Idles, true, &[]), (Idles, false, &["RolloutUnderWay"])]
+    {
+        let mut world = master_with(App::Agent, Options::default(), stands_by);
+        world.node.peer_keeps_lease = stands_by;
+        world.inject(Rollout(Scheduler, behaviour));
+        let has_sandbox = |world: &World| {
+            let mut sandboxes = world.node.runtime.sandboxes.iter();
+            sandboxes.any(|it| it.template.app == Scheduler && it.template.version == 1)
+        };
+        world.run_until(MINUTE, "its sandbox", has_sandbox);
+        world.run_for(20);
+        // Nothing then shows which key the pod has started with.
+        world.inject(Fault::RotateKey(Scheduler));
+        world.run_for(10 * SECOND);
+        // An idle scheduler leaves the pods in place, and the own pod may not be deleted.
+        world.inject(Fault::Label(stands_by || behaviour == Good));
+        world.run_for(10 * MINUTE);
+        assert_eq!(world.verdicts(Scheduler).last(), Some(&"unproven"));
+        assert_eq!(world.unsafe_reasons(), reasons, "{behaviour:?}");
+    }
 }
