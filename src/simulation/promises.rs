@@ -27,7 +27,7 @@ pub(super) struct Witness {
     manifests: [Vec<Origin>; 4],
     checkpoint_last_ran: [Time; 4],
     overlap_since: [Option<Time>; 4],
-    /// The UID of the last Node that its controller has wanted a pod on.
+    /// The UID of the last Node that has had its labels, and its pod or a call for one.
     last_node: [u32; 4],
 }
 
@@ -124,8 +124,9 @@ impl Witness {
 
         for app in App::ALL {
             self.watch_manifests(world, app);
-            if world.node.cluster.is_wanted(app) {
-                self.last_node[app as usize] = world.node.cluster.node_uid;
+            let cluster = &world.node.cluster;
+            if cluster.is_wanted(app) || (cluster.is_master && cluster.pod(app).is_some()) {
+                self.last_node[app as usize] = cluster.node_uid;
             }
         }
         for app in [App::Apiserver, App::Scheduler, App::Agent] {

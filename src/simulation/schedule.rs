@@ -139,10 +139,12 @@ impl Schedule {
         world.run_for(SECOND);
         world.roll_back_if_not_checked();
         world.wait_until_parents_serve();
-        let was_uninstalled = world.decisions.iter().any(|(_, it)| {
-            (App::of(&it.workload), it.kind) == (App::Checkpointer, DecisionKind::Retiring)
+        let has_started_afresh = world.decisions.iter().any(|(_, it)| {
+            let is_own = App::of(&it.workload) == App::Checkpointer;
+            it.kind == DecisionKind::Erased || (is_own && it.kind == DecisionKind::Retiring)
         });
-        if was_uninstalled || self.faults.iter().any(|it| matches!(it.0, Fault::ClockJump(..0))) {
+        if has_started_afresh || self.faults.iter().any(|it| matches!(it.0, Fault::ClockJump(..0)))
+        {
             world.delete_pods_that_prove_nothing();
         }
         // One pass may leave a revision for the next to prune.
