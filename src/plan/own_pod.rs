@@ -95,8 +95,11 @@ impl Replacements {
 
 fn is_changing_hands(record: &Record) -> bool {
     let has_parent = record.parents.values().any(|parent| parent.phase == ParentPhase::Live);
+    // With no way back it may never serve, and the replacement needs only some master's apiserver.
+    let is_first_apiserver = record.role.is_apiserver() && record.last_known_good().is_none();
+    let is_done = record.status.served_by == ServedBy::Parent || is_first_apiserver;
     let is_settled = match record.state {
-        State::Standby if has_parent && record.status.served_by == ServedBy::Parent => true,
+        State::Standby if has_parent && is_done => true,
         State::Reserve => true,
         State::HandingOver | State::Retiring => false,
         _ => record.status.held_up,
