@@ -69,6 +69,17 @@ pub(crate) struct Listener {
     pub(crate) owners: BTreeSet<String>,
 }
 
+impl Listener {
+    /// Several containers may own it.
+    pub(crate) fn is_in_doubt(&self) -> bool {
+        self.owners.len() > 1
+    }
+
+    pub(crate) fn owner(&self) -> Option<&String> {
+        self.owners.first().filter(|_| !self.is_in_doubt())
+    }
+}
+
 impl PortRecord {
     /// The listener that gets the clients, with its index. Until one is chosen, that is the first.
     pub(crate) fn clients(&self) -> Option<(usize, &Listener)> {

@@ -59,8 +59,8 @@ impl PortRecord {
         let closed: Vec<_> = self.listeners.iter().filter(|it| is_closed(it)).collect();
         let in_place = match (closed.as_slice(), self.listeners.first()) {
             ([], _) => usize::MAX,
-            ([one], _) if one.owners.len() <= 1 && new.is_empty() => usize::MAX,
-            (_, first) => first.is_some_and(|it| !is_closed(it) && it.owners.len() <= 1).into(),
+            ([one], _) if !one.is_in_doubt() && new.is_empty() => usize::MAX,
+            (_, first) => first.is_some_and(|it| !is_closed(it) && !it.is_in_doubt()).into(),
         };
         self.draining.extend(closed.into_iter().filter_map(Listener::owner).cloned());
         // New ones are taken to have come first. Then no other has moved, and no client need.
@@ -73,12 +73,6 @@ impl PortRecord {
             self.listeners.swap_remove(index);
         }
         in_place
-    }
-}
-
-impl Listener {
-    fn owner(&self) -> Option<&String> {
-        self.owners.first().filter(|_| self.owners.len() == 1)
     }
 }
 

@@ -110,7 +110,7 @@ impl Loopback {
                 start.note_answer(self.holder.is_some_and(|holder| holder != socket), now);
             }
             start.has_missed &= !serves && !contender.copy.rejects_credential;
-            start.is_in_doubt |= start.has_missed && contender.listener.owners.len() > 1;
+            start.is_in_doubt |= start.has_missed && contender.listener.is_in_doubt();
             self.starts.insert(socket, start);
         }
         self.awaits_second_start |= earlier.values().any(|closed| closed.has_missed);

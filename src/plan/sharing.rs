@@ -59,7 +59,7 @@ pub(super) fn tell_apart(
             sockets: view.sockets.clone(),
             index,
             socket: listener.socket,
-            is_in_doubt: listener.owners.len() > 1,
+            is_in_doubt: listener.is_in_doubt(),
         });
         last.extend(listener.clone().map(|it| ((*container).to_owned(), it)));
         let listeners = earlier.get(*container).zip(listener.as_ref());

@@ -98,5 +98,5 @@ fn in_the_way<'c, 'a>(
 ) -> Option<&'c Contender<'a>> {
     contenders.iter().find(|it| it.index == present && !it.claim.stays && it.serves())?;
     let is_last = next != present && contenders.iter().all(|it| it.index <= next);
-    contenders.iter().find(|it| is_last && !it.serves() && it.listener.owners.len() == 1)
+    contenders.iter().find(|it| is_last && !it.serves() && it.listener.owner().is_some())
 }
