@@ -54,7 +54,8 @@ fn uninstall_holds_back(cluster: &Cluster) -> Result<()> {
         own.error.as_ref().is_some_and(|fault| fault.message.contains("unpivot"))
     })?;
 
-    recovery::recover(cluster)?;
+    recovery::reboot(cluster)?;
+    CONTROL_PLANE.iter().try_for_each(|name| cluster.wait_until_parent_serves(name))?;
     node.only(CHECKPOINTER, Role::Checkpoint)?;
     cluster.install_checkpointer()?;
     cluster.wait_until_settled()
