@@ -16,7 +16,7 @@ pub(super) fn scenarios() -> Vec<Scenario> {
         Scenario::new("uninstall_holds_back", Start::SelfHosted, uninstall_holds_back)
             .tidy()
             .soak(),
-        Scenario::new("checkpointer_rollouts", Start::SelfHosted, rollouts).tidy().soak(),
+        Scenario::new("checkpointer_rollouts", Start::SelfHosted, rollouts).soak(),
     ]
 }
 
