@@ -265,9 +265,7 @@ impl Run {
         let api = self.api.once();
         let has_left = async || {
             let pods = api.pods_on(master).await?;
-            // A Deployment keeps its failed pods, and each would keep the checkpoint.
-            let stays = |pod: &&Value| pod["metadata"]["deletionTimestamp"].is_null();
-            let left: Vec<_> = pods.iter().filter(|pod| workload.owns(pod)).filter(stays).collect();
+            let left = workload.pods_to_delete(&pods);
             for pod in &left {
                 api.delete_pod(pod).await?;
             }

@@ -66,6 +66,14 @@ impl Workload {
         !pod::is_mirror(pod) && WorkloadId::of(pod).is_ok_and(|id| id == self.id)
     }
 
+    /// Its pods that must go for it to have left a node. A failed one would keep the checkpoint, and
+    /// a terminating one would confuse kubeadm, which wants to find exactly one apiserver pod there.
+    /// One with no grace left is held only by finalizers, which are not ours to wait for.
+    pub(super) fn pods_to_delete<'a>(&self, pods: &'a [Value]) -> Vec<&'a Value> {
+        let has_grace = |pod: &Value| pod["metadata"]["deletionGracePeriodSeconds"] != 0;
+        pods.iter().filter(|pod| self.owns(pod) && has_grace(pod)).collect()
+    }
+
     /// Its newest pod that has neither ended nor been deleted.
     pub(super) fn parent<'a>(&self, pods: &'a [Value]) -> Option<&'a Value> {
         self.parent_in(pods, &Records::new())

@@ -107,6 +107,14 @@ pub(super) fn wait_until_static(cluster: &Cluster) -> Result<()> {
     wait::until("the control plane is static", || cluster.nodes().iter().try_for_each(is_static))
 }
 
+/// kubeadm finds a master's address on its only apiserver pod, and counts a terminating one too.
+pub(super) fn has_no_parent(cluster: &Cluster, node: &Node) -> Result<()> {
+    let here = format!("-l tier=control-plane --field-selector spec.nodeName={}", node.name);
+    let owners = cluster.kubectl(&format!("get pods {here} -o jsonpath={{..ownerReferences}}"))?;
+    ensure!(!owners.contains("DaemonSet"), "a pod is left, of {owners}");
+    Ok(())
+}
+
 pub(super) fn has_no_pivoted_daemon_set(cluster: &Cluster) -> Result<()> {
     let left = cluster.kubectl("get daemonsets -o jsonpath={.items[*].metadata.name}")?;
     ensure!(left == "kube-proxy pod-checkpointer", "{left}");

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::commands::{is_static, run, self_hosted, wait_until_no_trace};
+use super::commands::{has_no_parent, is_static, run, self_hosted, wait_until_no_trace};
 use crate::cluster::{APISERVER, Cluster, Role, SCHEDULER, manifest};
 use crate::scenarios::surges::{self, Bad};
 use crate::wait;
@@ -45,6 +45,7 @@ pub(super) fn in_turn(cluster: &Cluster) -> Result<()> {
 
     for (index, node) in nodes.iter().enumerate() {
         run(node, "unpivot")?;
+        has_no_parent(cluster, node)?;
         wait::quietly("it is static", || is_static(node))?;
         nodes[index + 1..].iter().try_for_each(|n| n.only(APISERVER, Role::Parent).map(drop))?;
     }

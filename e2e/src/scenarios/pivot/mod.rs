@@ -9,7 +9,9 @@ mod masters;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use self::commands::{BACKUPS, PIVOT, has_no_pivoted_daemon_set, self_hosted, wait_until_static};
+use self::commands::{
+    BACKUPS, PIVOT, has_no_parent, has_no_pivoted_daemon_set, self_hosted, wait_until_static,
+};
 pub(crate) use self::commands::{Running, measure, refused, run};
 pub(super) use self::installer::to_deployments;
 use super::{Scenario, changes, manual};
@@ -60,6 +62,7 @@ fn there_and_back(cluster: &Cluster) -> Result<()> {
     cluster.wait_until_settled()?;
     edit_schedulers_secret(cluster)?;
     measure(cluster, "unpivot")?;
+    has_no_parent(cluster, node)?;
     has_no_pivoted_daemon_set(cluster)?;
     ensure!(cluster.list("validatingadmissionpolicies")?.is_empty(), "the policy is left");
 

@@ -100,6 +100,19 @@ fn the_parent_is_the_pod_that_came_to_the_node_last() {
 }
 
 #[test]
+fn a_terminating_pod_has_yet_to_leave_the_node() {
+    let workload = pivoted(APISERVER, FIRST);
+    let deleted = |grace: u8| {
+        let mut pod = workload.pod.clone();
+        pod["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into();
+        pod["metadata"]["deletionGracePeriodSeconds"] = grace.into();
+        pod
+    };
+    let pods = [workload.pod.clone(), deleted(30), deleted(0), parse(APISERVER)];
+    assert_eq!(workload.pods_to_delete(&pods), [&pods[0], &pods[1]]);
+}
+
+#[test]
 fn only_the_whole_address_is_replaced() {
     for (address, word, expected) in [
         (FIRST, "--a=192.0.2.11", "--a=$(HOST_IP)"),
