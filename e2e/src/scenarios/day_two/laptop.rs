@@ -6,6 +6,7 @@ use crate::cluster::{APISERVER, CHECKPOINTER, Cluster, Role, STORE};
 use crate::image::{self, Image};
 use crate::scenarios::changes::BAD_FLAG;
 use crate::scenarios::manual::{DAY_TWO, Section};
+use crate::scenarios::surges;
 use crate::shell::{self, Run};
 use crate::wait;
 
@@ -21,6 +22,8 @@ fn install_plugin(cluster: &Cluster) -> Result<Section<'_>> {
 
 pub(super) fn git(cluster: &Cluster) -> Result<()> {
     let (node, file) = (cluster.node(), cluster.scratch().join("control-plane.yaml"));
+    // After an edit by hand, the command line has another owner than the pipeline.
+    surges::good_flag(cluster, APISERVER, "--max-mutating-requests-inflight=123")?;
     let mut look = install_plugin(cluster)?;
     let mut manual = Section::of(cluster, DAY_TWO, "Change it from Git")?;
     manual.step_on_laptop()?;
