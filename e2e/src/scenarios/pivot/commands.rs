@@ -5,6 +5,7 @@ use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
 use crate::cluster::{CHECKPOINTER, Cluster, Node, Role, STORE};
 use crate::install::CONTROL_PLANE;
@@ -107,11 +108,15 @@ pub(super) fn wait_until_static(cluster: &Cluster) -> Result<()> {
     wait::until("the control plane is static", || cluster.nodes().iter().try_for_each(is_static))
 }
 
+/// The pods that `pivot`'s DaemonSets have on a node, terminating ones too.
+pub(super) fn parents_on(cluster: &Cluster, node: &Node) -> Result<Vec<Value>> {
+    let here = format!("--field-selector spec.nodeName={}", node.name);
+    cluster.list(&format!("pods -l pod-checkpointer/pivoted {here}"))
+}
+
 /// kubeadm finds a master's address on its only apiserver pod, and counts a terminating one too.
 pub(super) fn has_no_parent(cluster: &Cluster, node: &Node) -> Result<()> {
-    let here = format!("-l tier=control-plane --field-selector spec.nodeName={}", node.name);
-    let owners = cluster.kubectl(&format!("get pods {here} -o jsonpath={{..ownerReferences}}"))?;
-    ensure!(!owners.contains("DaemonSet"), "a pod is left, of {owners}");
+    ensure!(parents_on(cluster, node)?.is_empty(), "a pod is left on {}", node.name);
     Ok(())
 }
 

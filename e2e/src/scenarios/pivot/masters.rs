@@ -2,7 +2,9 @@
 
 use anyhow::{Result, ensure};
 
-use super::commands::{has_no_parent, is_static, run, self_hosted, wait_until_no_trace};
+use super::commands::{
+    has_no_parent, is_static, parents_on, run, self_hosted, wait_until_no_trace,
+};
 use crate::cluster::{APISERVER, Cluster, Role, SCHEDULER, manifest};
 use crate::scenarios::surges::{self, Bad};
 use crate::wait;
@@ -24,11 +26,7 @@ pub(super) fn in_turn(cluster: &Cluster) -> Result<()> {
         let address = format!("--advertise-address={}", node.address());
         ensure!(node.only(APISERVER, Role::Parent)?.has_flag(&address));
         for later in &nodes[index + 1..] {
-            let pods = format!(
-                "pods -l pod-checkpointer/pivoted --field-selector spec.nodeName={}",
-                later.name
-            );
-            let copies = wait::quietly("the API lists pods", || cluster.list(&pods))?;
+            let copies = wait::quietly("the API lists pods", || parents_on(cluster, later))?;
             ensure!(copies.is_empty(), "{} has a second copy", later.name);
         }
     }
