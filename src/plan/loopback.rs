@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::contenders::Contender;
-use super::deadline::Deadline;
+use super::deadline::{Clock, Deadline, Timer};
 use super::health::{History, PodHealth};
 use super::reconcile;
 use super::workload::Workload;
@@ -31,6 +31,8 @@ pub(super) struct Loopback {
     holder: Option<Socket>,
     /// A listener has missed its call, and none has come since.
     awaits_second_start: bool,
+    /// While the runtime answers. Without it nothing is probed, and the last results grow stale.
+    pub(super) probing: Timer,
 }
 
 struct Start {
@@ -126,7 +128,7 @@ impl Loopback {
         for Contender { listener, copy, .. } in contenders {
             let missed = self.starts.get(&listener.socket).filter(|start| start.has_missed);
             let since = missed.and_then(|start| self.end_of_turns(start));
-            if !workload.node.clock.has_passed(Deadline::Steady, since, BENEFIT_OF_DOUBT) {
+            if !self.has_probed(workload.node.clock, since, BENEFIT_OF_DOUBT) {
                 continue;
             }
             if missed.is_some_and(|start| start.is_in_doubt) {
@@ -146,6 +148,12 @@ impl Loopback {
         }
     }
 
+    /// Whether the listeners have been probed for `wait` without a break, since `start`.
+    fn has_probed(&self, clock: &Clock, start: Option<Instant>, wait: Duration) -> bool {
+        let since = start.zip(self.probing.since()).map(|(start, probing)| start.max(probing));
+        clock.has_passed(Deadline::Steady, since, wait)
+    }
+
     /// When this start answered, or the one that has the address should, if it takes as long. A
     /// restart before then would take the address from that one, and so on in turn.
     fn end_of_turns(&self, start: &Start) -> Option<Instant> {
@@ -154,8 +162,8 @@ impl Loopback {
         Some(awaited.map_or(answered, |holder| answered.max(holder.seen + (answered - start.seen))))
     }
 
-    /// Of copies that start together one will miss its call, and nothing would tell which. While no API
-    /// answers it costs nothing to let the checkpoint go first.
+    /// Of copies that start together one will miss its call, and nothing would tell which. While none of
+    /// them answers it costs nothing to let the checkpoint go first.
     pub(super) fn separate_starts(
         &self,
         workload: &mut Workload<'_>,
@@ -163,7 +171,13 @@ impl Loopback {
         history: &mut History,
     ) {
         let has_answered = self.starts.values().any(|start| start.answered.is_some());
-        if workload.node.observed.api != Reach::Away || has_answered {
+        // An API that answers may be another master's. Only the probes can tell.
+        let first_seen = self.starts.values().map(|start| start.seen).min();
+        let is_silent = || {
+            workload.node.observed.api == Reach::Away
+                || self.has_probed(workload.node.clock, first_seen, FIRST_PROBE)
+        };
+        if has_answered || !is_silent() {
             return;
         }
         let may_own = |copy: &PodHealth<'_>, listener: &Listener| {

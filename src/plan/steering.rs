@@ -28,6 +28,7 @@ impl Steerer {
         let serving = contenders.iter().filter(|it| it.serves()).map(|it| it.listener.socket);
         let since = |socket| *self.serving.get(&socket).unwrap_or(&clock.now.instant);
         self.serving = serving.map(|socket| (socket, since(socket))).collect();
+        self.loopback.probing.run_while(workload.node.observed.runtime.is_some(), clock.now);
         // Nothing wakes the daemon when a listener comes or goes.
         let sharing = workload.copies.all().filter(|copy| copy.share.is_some()).count();
         if sharing > 1 || (sharing == 1 && loopback::is_copy_coming(workload)) {

@@ -68,7 +68,7 @@ fn every_promise_holds_on_seeded_schedules() {
 /// Each needs a timing too rare for a story. A change to the model can make them miss it.
 #[test]
 fn every_promise_holds_in_rare_races() {
-    let races: [(&str, &[u64]); 9] = [
+    let races: [(&str, &[u64]); 11] = [
         ("copies trade listeners", &[10_299, 19_274]),
         ("they do so as the API goes", &[42_422, 69_133]),
         ("either of two copies has missed its call", &[19_993, 46_335]),
@@ -78,6 +78,8 @@ fn every_promise_holds_in_rare_races() {
         ("a copy that rejects every client made its call in time", &[510_910]),
         ("the Node is deleted under a first scheduler that replaces no pod", &[624_340]),
         ("neither the first apiserver nor the first scheduler works", &[885_042]),
+        ("the runtime goes away just as a copy seems to have missed its call", &[211_895]),
+        ("two copies start together while another master's API answers", &[781_206]),
     ];
     for (race, seeds) in races {
         for schedule in seeds.iter().copied().map(Schedule::of) {
