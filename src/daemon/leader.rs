@@ -56,7 +56,7 @@ impl Leader {
         writers: Writers,
     ) -> Self {
         let mut records = store.records().clone();
-        // Version 0.1.0 keeps the Node's UID in the header alone, which is about to be overwritten.
+        // The first release keeps the Node's UID only in the header, which is overwritten next.
         for record in records.values_mut().filter(|record| record.node_uid.is_none()) {
             record.node_uid.clone_from(&store.header().cluster.node_uid);
         }

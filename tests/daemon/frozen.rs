@@ -32,7 +32,7 @@ fn a_frozen_leader_dies_and_the_other_copy_takes_over() {
     });
 }
 
-/// As version 0.1.0 does: with no watchdog.
+/// As the first release does: with no watchdog.
 fn hold_the_lock(node: &Node) -> File {
     let lock = File::open(node.path("lock")).unwrap();
     lock.lock().unwrap();

@@ -1,4 +1,4 @@
-//! Version 0.1.0 has no watchdog. If it freezes with the lock, the copy that waits has it stopped.
+//! The first release has no watchdog. If it freezes with the lock, the waiting copy has it stopped.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;

@@ -18,7 +18,7 @@ const BOOKKEEPING: [&str; 2] = [
     "deprecated.daemonset.template.generation",
     "kubectl.kubernetes.io/last-applied-configuration",
 ];
-/// The API names a field's manager after the user agent, and version 0.1.0 sent none.
+/// The API names a field's manager after the user agent, and the first release sent none.
 const OUR_MANAGERS: [&str; 2] = [USER_AGENT, "unknown"];
 const PATIENCE: Duration = Duration::from_secs(5);
 

@@ -47,7 +47,7 @@ impl Node {
         Store::open(self.layout.clone())
     }
 
-    /// Version 0.1.0 neither answers nor steers, and would open no readiness gate.
+    /// The first release neither answers nor steers, and would open no readiness gate.
     pub(super) async fn daemon_steers(&self) -> bool {
         for _ in 0..INQUIRIES {
             if Inquiries::ask(&self.lock_file).await.is_some() {
@@ -58,7 +58,7 @@ impl Node {
         false
     }
 
-    /// Passes when `status` does, and says so. Version 0.1.0 gives only part of the evidence.
+    /// Passes when `status` does, and says so. The first release gives only part of the evidence.
     pub(super) async fn check_safe(&self) -> Result<&'static str> {
         tokio::time::sleep(BETWEEN_LOOKS).await;
         let status = status::look(&self.layout, &self.lock_file, &self.cri, None).await?;

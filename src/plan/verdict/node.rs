@@ -18,7 +18,7 @@ fn daemon_makes_progress(facts: &Facts<'_>) -> Clause {
         )),
         Daemon::Silent => Err(Reason::DaemonNotResponding.because(
             "Whoever holds the lock does not answer, so what is saved may be stale. A frozen daemon \
-             is replaced within seconds. Version 0.1.0 never answers: use the binary in its store.",
+             is replaced within seconds. An older one may never answer: use the binary in its store.",
         )),
         Daemon::Answers(progress) => require(progress.has_pod_list, || {
             Reason::ApiUnavailable.because(
