@@ -8,8 +8,7 @@ for tool in buildah:buildah cc:build-essential curl:curl make:make shellcheck:sh
   command -v "${tool%:*}" >/dev/null || missing+=("${tool#*:}")
 done
 if [ ${#missing[@]} -gt 0 ]; then
-  apt-get update -qq
-  DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends ca-certificates "${missing[@]}"
+  "$(dirname "$0")/install-packages.sh" ca-certificates "${missing[@]}"
 fi
 
 # Debian's own Rust is too old.

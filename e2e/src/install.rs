@@ -99,12 +99,8 @@ fn packages() -> Result<()> {
         return Ok(());
     }
     println!("installing {}", missing.join(", "));
-    cmd!("apt-get", "update").run()?;
-    cmd!("apt-get", "install", "--yes", "--no-install-recommends")
-        .args(missing)
-        .env("DEBIAN_FRONTEND", "noninteractive")
-        .run()?;
-    Ok(())
+    let script = include_str!("../install-packages.sh");
+    cmd!("bash", "-c", script, "install-packages").args(missing).run().map(drop)
 }
 
 fn kubernetes(version: &str) -> Result<()> {
