@@ -36,7 +36,10 @@ mount -t tmpfs none /run
 mkdir /run/lock
 # The machine's name server is out of reach. This one refuses at once.
 echo "nameserver 127.0.0.1" >/run/resolv.conf
-mount --bind /run/resolv.conf /etc/resolv.conf
+# With systemd-resolved or NetworkManager, the file is a link into the /run that is now hidden.
+resolv_conf=$(realpath --canonicalize-missing /etc/resolv.conf)
+[[ $resolv_conf != /run/* ]] || install -D /dev/null "$resolv_conf"
+mount --bind /run/resolv.conf "$resolv_conf"
 # Another node's disk, if held here, would stay dead after that node's power cut.
 umount --lazy "$memory"
 
