@@ -35,8 +35,13 @@ const PACKAGES: [(&str, &str); 10] = [
     ("runc", "runc"),
 ];
 
-pub(crate) fn everything(version: &str) -> Result<()> {
+pub(crate) fn require_root() -> Result<()> {
     ensure!(rustix::process::geteuid().is_root(), "a cluster needs root");
+    Ok(())
+}
+
+pub(crate) fn everything(version: &str) -> Result<()> {
+    require_root()?;
     fs::create_dir_all(CACHE)?;
     let lock = shell::append_to(Path::new(CACHE).join("install.lock"))?;
     lock.lock()?;

@@ -50,7 +50,10 @@ pub(crate) struct Ending {
 }
 
 impl Launcher {
+    /// It may start the program again, so nothing must have been done or printed yet.
     pub(crate) fn new(options: &Options) -> Result<Self> {
+        install::require_root()?;
+        cgroup::claim()?;
         install::everything(&options.kubernetes)?;
         let interrupted = Arc::new(AtomicBool::new(false));
         for signal in [SIGHUP, SIGINT, SIGTERM] {
