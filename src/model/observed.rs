@@ -10,7 +10,8 @@ use k8s_openapi::jiff::Timestamp;
 use super::reason::Problem;
 use super::record::{Crash, KubeletLimits, Orders, Record};
 use crate::model::{
-    Component, ContainerKind, PortView, ProbeResult, RevisionId, Role, Shape, WorkloadId,
+    Component, ContainerKind, ContainerShape, PortView, ProbeResult, RevisionId, Role, Shape,
+    WorkloadId,
 };
 
 #[derive(Clone, Copy)]
@@ -379,11 +380,19 @@ impl Container {
 }
 
 impl Exit {
+    const KILLED: i32 = 137;
+    const TERMINATED: i32 = 143;
+
     /// Whether the program gave up, rather than being told to stop.
     pub(crate) fn is_crash(self) -> bool {
-        const KILLED: i32 = 137;
-        const TERMINATED: i32 = 143;
-        self.out_of_memory || !matches!(self.code, 0 | KILLED | TERMINATED)
+        self.out_of_memory || !matches!(self.code, 0 | Self::KILLED | Self::TERMINATED)
+    }
+
+    /// A kill counts too where memory is limited. systemd may remove a container's cgroup before the
+    /// runtime has read there that it ran out of memory.
+    pub(crate) fn is_crash_of(self, container: &Container, shape: &Shape) -> bool {
+        let is_limited = |it: &ContainerShape| it.name == container.name && it.has_memory_limit;
+        self.is_crash() || (self.code == Self::KILLED && shape.containers.iter().any(is_limited))
     }
 }
 

@@ -42,6 +42,8 @@ pub(crate) struct ContainerShape {
     /// Where it listens, if it is an apiserver.
     pub(crate) apiserver: Option<Endpoint>,
     pub(crate) reads_host_ip: bool,
+    /// Its own, or its pod's.
+    pub(crate) has_memory_limit: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,6 +70,9 @@ impl Shape {
             is_component: component_port(container).is_some(),
             apiserver: apiserver(container),
             reads_host_ip: node_address::is_read(container, &node_address::HOST_FIELDS),
+            has_memory_limit: [container, spec]
+                .iter()
+                .any(|it| !it["resources"]["limits"]["memory"].is_null()),
         });
         let image_volumes = pod::items(&spec["volumes"])
             .filter_map(|volume| volume["image"]["reference"].as_str().map(str::to_owned));

@@ -87,7 +87,7 @@ impl History {
         probes: &BTreeMap<String, ProbeResult>,
         clock: &Clock,
     ) -> PodHealth<'a> {
-        let crashed = pod.and_then(|pod| self.new_crash(pod));
+        let crashed = pod.and_then(|pod| self.new_crash(pod, &shape));
         let run = pod.and_then(|pod| self.follow_run(pod, &shape, clock));
         let health = run.as_ref().map_or(Health::Down, |run| run.health(&shape, probes, clock));
         let mut results =
@@ -96,11 +96,11 @@ impl History {
         PodHealth { pod, shape, health, rejects_credential, run, crashed, share: None }
     }
 
-    fn new_crash<'a>(&self, pod: &'a RuntimePod) -> Option<(&'a Container, Exit)> {
+    fn new_crash<'a>(&self, pod: &'a RuntimePod, shape: &Shape) -> Option<(&'a Container, Exit)> {
         // After a reboot every container of a dead sandbox looks as if it had crashed.
         let known = self.known_exits.as_ref().filter(|_| pod.ready)?;
         let mut news = pod.containers.iter().filter(|c| !known.contains(&c.id));
-        news.find_map(|c| Some((c, c.exit().filter(|exit| exit.is_crash())?)))
+        news.find_map(|c| Some((c, c.exit().filter(|exit| exit.is_crash_of(c, shape))?)))
     }
 
     fn follow_run(&mut self, pod: &RuntimePod, shape: &Shape, clock: &Clock) -> Option<Run> {

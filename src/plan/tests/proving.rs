@@ -2,8 +2,12 @@
 
 use std::time::Duration;
 
+use serde_json::json;
+
 use super::scene::{APISERVER, ORDINARY, PERIOD, SCHEDULER, Scene, revision};
-use crate::model::{Action, Component, ContainerKind, DecisionKind, Failure, Origin, Reach, Role};
+use crate::model::{
+    Action, Component, ContainerKind, DecisionKind, Failure, Origin, Reach, Role, Shape,
+};
 use crate::plan::Poll;
 
 fn verdict_beside_a_static_pod(of: Component, change: impl FnOnce(&mut Scene)) -> &'static str {
@@ -24,6 +28,22 @@ fn nothing_is_proven_while_a_second_copy_could_be_answering_the_probe() {
     assert_eq!(verdict_beside_a_static_pod(Scheduler, |s| s.shape.host_network = false), "proven");
     let drop_probe = |scene: &mut Scene| scene.shape.containers[0].probe = None;
     assert_eq!(verdict_beside_a_static_pod(Scheduler, drop_probe), "proven");
+}
+
+#[test]
+fn a_kill_is_a_crash_where_memory_is_limited_whatever_the_runtime_says() {
+    let limit = json!({"limits": {"memory": "10Mi"}});
+    for (spec, verdict) in [
+        (json!({"containers": [{"name": "main", "resources": limit}]}), "failed"),
+        (json!({"containers": [{"name": "main"}], "resources": limit}), "failed"),
+        (json!({"containers": [{"name": "main"}]}), "unproven"),
+    ] {
+        let mut scene = Scene::at_rest(SCHEDULER);
+        scene.shape = Shape::of(&json!({"spec": spec}));
+        scene.roll_out('b', '2');
+        scene.exit('b', 137);
+        assert_eq!(scene.verdict('2'), verdict, "{spec}");
+    }
 }
 
 #[test]

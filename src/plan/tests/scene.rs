@@ -150,6 +150,7 @@ impl Scene {
             is_component: false,
             apiserver: None,
             reads_host_ip: false,
+            has_memory_limit: false,
         });
     }
 
