@@ -70,6 +70,8 @@ pub(crate) struct ApiNode {
     pub(crate) labels: BTreeMap<String, String>,
     /// When an apiserver first started on what etcd now holds, if the previous plan asked.
     pub(crate) cluster_created: Option<Timestamp>,
+    /// Its kubelet stops every pod, and admits none. After the boot it says so until its next report.
+    pub(crate) is_shutting_down: bool,
 }
 
 /// That some copy of a component has done its job: an apiserver served, or a Lease was renewed.
@@ -259,6 +261,10 @@ impl<'a> Observed<'a> {
             is_gate_refused: false,
             faults: const { &BTreeMap::new() },
         }
+    }
+
+    pub(crate) fn is_shutting_down(&self) -> bool {
+        self.node.is_some_and(|node| node.is_shutting_down)
     }
 
     /// Those of the parent's node selector that the Node is known to lack, as `KEY=VALUE`.

@@ -46,9 +46,13 @@ pub(super) fn fault<'a>(workload: &Workload<'a>, copy: &PodHealth<'a>) -> Option
     (rejects && can_be_judged(workload)).then(|| REJECTION.to_owned())
 }
 
-/// An apiserver depends on etcd, and everything else on the API. `None` while that is away.
+/// An apiserver depends on etcd, everything else on the API, and all on a kubelet that admits pods.
+/// `None` while one is away.
 fn dependency_up_for(workload: &Workload<'_>) -> Option<Duration> {
     let (node, now) = (workload.node, workload.node.clock.now.instant);
+    if node.observed.is_shutting_down() {
+        return None;
+    }
     if !workload.record.role.is_apiserver() {
         return Some(now - node.api_answers_since?);
     }

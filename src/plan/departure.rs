@@ -37,7 +37,8 @@ impl Departure {
         } else if registration::is_lost(workload) {
             None
         } else if !is_essential {
-            Some(Self::Deleted)
+            // A DaemonSet deletes a pod that a shutdown has ended, and its successor waits for the boot.
+            (!node.observed.is_shutting_down()).then_some(Self::Deleted)
         } else if !workload.node.observed.missing_labels(workload.record).is_empty() {
             Some(Self::Deselected)
         } else {

@@ -66,7 +66,8 @@ impl Replacement {
             .run_while(subject.is_some() && has_list && works == Works::Unknown, clock.now);
         let has_the_job = works == Works::Here
             || clock.has_passed(Deadline::Takeover, self.no_lease.since(), LEASE_CHANGE);
-        let is_due = has_the_job && !node.replacements.is_changing_hands;
+        let is_due =
+            has_the_job && !node.replacements.is_changing_hands && blame::can_be_judged(workload);
         let is_missing = workload.record.replacement_check.is_some()
             && node.replacements.own_pod == OwnPod::Missing;
         let is_second = node.replacements.awaits_controller_manager

@@ -72,6 +72,7 @@ impl Host for ModelHost<'_> {
                 uid: Some(node.cluster.node_uid.to_string()),
                 labels: label.into_iter().collect(),
                 cluster_created: Some(node.cluster.created),
+                is_shutting_down: false,
             }),
             server: None,
             evidence: evidence.collect(),

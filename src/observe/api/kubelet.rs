@@ -3,10 +3,12 @@
 use serde_json::Value;
 
 use crate::convert::thousandths;
-use crate::model::pod::text;
+use crate::model::pod::{items, text};
 
 /// From this minor version on, an image that was pulled with a secret is kept from pods without it.
 const GUARDS_PULLED_IMAGES: u32 = 35;
+/// A part of the Ready condition's message, and the only sign. See `pkg/kubelet/nodeshutdown`.
+const SHUTTING_DOWN: &str = "node is shutting down";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Kubelet {
@@ -14,6 +16,7 @@ pub(crate) struct Kubelet {
     /// Allocatable, in thousandths of a core.
     pub(crate) cpu: Option<u128>,
     pub(crate) shares_pulled_images: bool,
+    pub(crate) is_shutting_down: bool,
 }
 
 impl Kubelet {
@@ -25,6 +28,8 @@ impl Kubelet {
             max_pods: max_pods.and_then(|thousandths| (thousandths / 1000).try_into().ok()),
             cpu: thousandths(&node["status"]["allocatable"]["cpu"]),
             shares_pulled_images: minor.is_some_and(|minor| minor < GUARDS_PULLED_IMAGES),
+            is_shutting_down: items(&node["status"]["conditions"])
+                .any(|it| it["type"] == "Ready" && text(&it["message"]).contains(SHUTTING_DOWN)),
         }
     }
 }
@@ -39,9 +44,26 @@ mod tests {
     fn only_a_kubelet_known_to_be_older_shares_pulled_images() {
         for (version, shares) in [("v1.34.3+k3s1", true), ("v1.35.0", false), ("", false)] {
             let status = json!({"allocatable": {"pods": "1k", "cpu": "2"}, "nodeInfo": {"kubeletVersion": version}});
-            let expected =
-                Kubelet { max_pods: Some(1000), cpu: Some(2000), shares_pulled_images: shares };
+            let expected = Kubelet {
+                max_pods: Some(1000),
+                cpu: Some(2000),
+                shares_pulled_images: shares,
+                is_shutting_down: false,
+            };
             assert_eq!(Kubelet::of(&json!({"status": status})), expected);
+        }
+    }
+
+    #[test]
+    fn a_shutdown_is_told_from_other_reasons_not_to_be_ready() {
+        for (message, expected) in [
+            ("node is shutting down", true),
+            ("[container runtime is down, node is shutting down]", true),
+            ("container runtime is down", false),
+        ] {
+            let ready = json!({"type": "Ready", "status": "False", "message": message});
+            let node = json!({"status": {"conditions": [ready]}});
+            assert_eq!(Kubelet::of(&node).is_shutting_down, expected, "{message}");
         }
     }
 }

@@ -138,7 +138,14 @@ impl Api {
             Some(View::Listed { objects, .. }) => objects.values().next().map(|created| **created),
             _ => None,
         };
-        Some(ApiNode { name: self.node_name.clone(), uid, labels, cluster_created })
+        let is_shutting_down = self.kubelet().is_some_and(|kubelet| kubelet.is_shutting_down);
+        Some(ApiNode {
+            name: self.node_name.clone(),
+            uid,
+            labels,
+            cluster_created,
+            is_shutting_down,
+        })
     }
 
     pub(crate) fn kubelet(&self) -> Option<Kubelet> {

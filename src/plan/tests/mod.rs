@@ -8,6 +8,7 @@ mod proving;
 mod registration;
 mod rivals;
 mod scene;
+mod shutdown;
 mod slots;
 mod standing_in;
 mod status;
