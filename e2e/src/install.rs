@@ -22,8 +22,9 @@ const ETCD: (&str, &str) = ("trixie", "etcd-server etcd-client");
 const CONTAINERD_2: (&str, &str) = ("forky", "containerd");
 
 /// Each package, after a program that shows it to be there.
-const PACKAGES: [(&str, &str); 10] = [
+const PACKAGES: [(&str, &str); 11] = [
     ("/usr/lib/cni/ptp", "containernetworking-plugins"),
+    ("/usr/lib/python3/dist-packages/dbusmock/__main__.py", "python3-dbusmock"),
     ("busybox", "busybox-static"),
     ("containerd", "containerd"),
     ("curl", "curl"),

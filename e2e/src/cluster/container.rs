@@ -153,6 +153,12 @@ impl Node {
         self.signal("CONT", &container.processes())
     }
 
+    /// Sends SIGTERM to every container. Some may end before it comes.
+    pub(super) fn terminate_all(&self) {
+        let processes: Vec<_> = self.containers().iter().flat_map(Container::processes).collect();
+        let _ = self.signal("TERM", &processes);
+    }
+
     fn signal(&self, signal: &str, processes: &[PathBuf]) -> Result<()> {
         let pids: Vec<_> = processes.iter().map(|process| shell::file_name(process)).collect();
         self.sh(&format!("kill -{signal} {}", pids.join(" "))).map(drop)

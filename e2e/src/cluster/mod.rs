@@ -17,6 +17,7 @@ mod outage;
 mod power;
 mod self_host;
 mod servers;
+mod shutdown;
 mod snapshot;
 
 use std::fmt;

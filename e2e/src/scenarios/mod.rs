@@ -26,6 +26,7 @@ mod rollouts;
 pub(crate) mod sample;
 mod saving;
 mod sharing;
+mod shutdown;
 mod status;
 pub(crate) mod surges;
 mod verdict;
@@ -41,6 +42,7 @@ pub(crate) fn all() -> Vec<Scenario> {
         saving::scenarios(),
         conversion::scenarios(),
         recovery::scenarios(),
+        shutdown::scenarios(),
         status::scenarios(),
         own::scenarios(),
         rollouts::scenarios(),

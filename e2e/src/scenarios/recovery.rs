@@ -107,7 +107,7 @@ fn kubelet_without_api(cluster: &Cluster) -> Result<()> {
     cluster.wait_until_at_rest()
 }
 
-/// There is no logind to announce a shutdown, so this writes what the kubelet then writes.
+/// The worst that a graceful shutdown can leave: the API has heard that every parent has ended.
 fn graceful_shutdown(cluster: &Cluster) -> Result<()> {
     let node = cluster.node();
     let old = parent_uids(cluster)?;

@@ -45,6 +45,19 @@ pub(super) fn create_daemon_set(
     name: &str,
     change: impl FnOnce(&mut Value),
 ) -> Result<()> {
+    create_workload(cluster, "DaemonSet", name, change)
+}
+
+pub(super) fn create_deployment(cluster: &Cluster, name: &str) -> Result<()> {
+    create_workload(cluster, "Deployment", name, |_| {})
+}
+
+fn create_workload(
+    cluster: &Cluster,
+    kind: &str,
+    name: &str,
+    change: impl FnOnce(&mut Value),
+) -> Result<()> {
     let (mut pod, labels) = (pod(name), json!({"app": name}));
     pod["metadata"]["labels"] = labels.clone();
     pod["spec"]["nodeName"].take();
@@ -52,13 +65,13 @@ pub(super) fn create_daemon_set(
     pod["spec"]["tolerations"] = json!([{"key": ROLE_LABEL, "operator": "Exists"}]);
     change(&mut pod["spec"]);
     let template = json!({"metadata": pod["metadata"], "spec": pod["spec"]});
-    let daemon_set = json!({
+    let workload = json!({
         "apiVersion": "apps/v1",
-        "kind": "DaemonSet",
+        "kind": kind,
         "metadata": {"name": name},
         "spec": {"selector": {"matchLabels": labels}, "template": template},
     });
-    cluster.apply(&[secret(name, "value"), daemon_set])?;
+    cluster.apply(&[secret(name, "value"), workload])?;
     cluster.node().wait_for(name, Role::Parent)?;
     cluster.wait_until_settled()
 }
