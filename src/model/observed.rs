@@ -10,7 +10,7 @@ use k8s_openapi::jiff::Timestamp;
 use super::reason::Problem;
 use super::record::{Crash, KubeletLimits, Orders, Record};
 use crate::model::{
-    Component, ContainerKind, ContainerShape, PortView, ProbeResult, RevisionId, Role, Shape,
+    Component, ContainerKind, ContainerShape, Kind, PortView, ProbeResult, RevisionId, Role, Shape,
     WorkloadId,
 };
 
@@ -163,6 +163,8 @@ pub(crate) struct ApiPod {
     pub(crate) is_orphan: bool,
     /// Failed or Succeeded: the kubelet will never start it again.
     pub(crate) terminal: bool,
+    /// Of a terminal one: when it was told to stop, or stopped being ready.
+    pub(crate) disrupted: Option<Timestamp>,
     pub(crate) role: Role,
     pub(crate) shape: Rc<Shape>,
     pub(crate) node_selector: BTreeMap<String, String>,
@@ -402,7 +404,20 @@ impl Exit {
     }
 }
 
+impl ApiPod {
+    /// Its ReplicaSet replaces it, on any node, and leaves it in the API.
+    pub(crate) fn is_ended_replica(&self) -> bool {
+        self.terminal && self.workload.kind == Kind::Deployment
+    }
+}
+
 impl PodList {
+    /// Whether a controller has made a pod since this one ended, and that was scheduled.
+    pub(crate) fn has_pod_made_after(&self, ended: &ApiPod) -> bool {
+        let end = ended.disrupted.unwrap_or(ended.created);
+        self.pods.iter().any(|pod| !pod.terminal && !pod.is_orphan && pod.created >= end)
+    }
+
     pub(crate) fn covers(&self, workload: &WorkloadId) -> bool {
         self.namespaces.as_ref().is_none_or(|listed| listed.contains(&workload.namespace))
     }

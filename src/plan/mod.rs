@@ -191,7 +191,7 @@ impl Planner {
     fn admit(&self, records: &mut Records, observed: Observed<'_>, now: Now) {
         let pods = observed.pods.iter().flat_map(|list| &list.pods);
         let mut own = BTreeSet::new();
-        for pod in pods.filter(|pod| pod.opts_in && !pod.terminating) {
+        for pod in pods.filter(|pod| pod.opts_in && !pod.terminating && !pod.is_ended_replica()) {
             if !self.is_uninstalling() || pod.role.is_essential() {
                 records.entry(pod.workload.clone()).or_default();
             }

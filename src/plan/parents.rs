@@ -44,6 +44,12 @@ pub(super) fn follow(
         return refreshes.0.retain(|_, refresh| refresh.since.is_none());
     };
     let mut pods: Vec<ApiPod> = list.pods.iter().filter(|p| p.workload == *id).cloned().collect();
+    // An ended replica counts as deleted once pods are seen to be replaced, and never comes back.
+    pods.retain(|pod| {
+        let known = record.parents.get(&pod.uid);
+        let is_parent = known.is_some_and(|it| it.phase != ParentPhase::Terminating);
+        !pod.is_ended_replica() || (is_parent && !list.has_pod_made_after(pod))
+    });
     if pods.iter().all(|pod| pod.terminating) {
         // The checkpoint hands over to it as to a successor without the annotation.
         let successors = list.pods.iter().filter(|pod| node.rivals.is_successor(id, pod));

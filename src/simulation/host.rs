@@ -229,9 +229,7 @@ impl Watches {
             let hold_up = node.kubelet.as_ref().and_then(|kubelet| kubelet.hold_up(&pod.uid));
             let known = self.pods.get(&pod.uid);
             if !known.is_some_and(|(was, read)| was == pod && read.summary.hold_up == hold_up) {
-                self.pods.remove(&pod.uid);
-                let read = read(pod, hold_up).map(|read| (pod.clone(), Rc::new(read)));
-                self.pods.extend(read.map(|read| (pod.uid.clone(), read)));
+                self.pods.insert(pod.uid.clone(), (pod.clone(), Rc::new(read(pod, hold_up))));
             }
         }
         let items = self.pods.values().map(|(_, pod)| pod.clone()).collect();
@@ -239,15 +237,12 @@ impl Watches {
     }
 }
 
-fn read(pod: &Pod, hold_up: Option<HoldUp>) -> Option<api::Pod> {
-    let mut json = pod.template.listed(&pod.name, &pod.uid, pod.annotated);
-    if pod.failed {
-        json["status"]["phase"] = "Failed".into();
-    }
-    let mut read = api::Pod::digest(serde_json::from_value(json).unwrap())?;
+fn read(pod: &Pod, hold_up: Option<HoldUp>) -> api::Pod {
+    let json = pod.template.listed(&pod.name, &pod.uid, pod.annotated);
+    let mut read = api::Pod::digest(serde_json::from_value(json).unwrap()).unwrap();
     let summary = &mut read.summary;
     (summary.created, summary.hold_up) = (pod.created, hold_up);
-    summary.terminating = pod.terminating;
+    (summary.terminating, summary.terminal) = (pod.terminating, pod.failed);
     summary.gate = summary.gate.map(|_| if pod.is_gate_open { Gate::Open } else { Gate::Closed });
-    Some(read)
+    read
 }

@@ -7,7 +7,7 @@ use kube::api::DynamicObject;
 use serde_json::Value;
 
 use crate::convert::requested;
-use crate::model::{ApiPod, Digest, Gate, HoldUp, Kind, Role, Shape, WorkloadId, keys, pod};
+use crate::model::{ApiPod, Digest, Gate, HoldUp, Role, Shape, WorkloadId, keys, pod};
 
 pub(crate) struct Pod {
     /// Its `opts_in` is by the annotation alone, and it is not saved.
@@ -26,8 +26,7 @@ pub(crate) struct Source {
 }
 
 impl Pod {
-    /// `None` for a mirror pod, and for a ReplicaSet's pod that has ended, as each does in a graceful
-    /// shutdown. That is replaced on any node as if it were deleted, but stays in the API.
+    /// `None` for a mirror pod.
     pub(crate) fn digest(mut object: DynamicObject) -> Option<Self> {
         object.metadata.managed_fields = None;
         let created = object.metadata.creation_timestamp.as_ref().map(|time| time.0);
@@ -42,6 +41,7 @@ impl Pod {
             terminating,
             is_orphan: pod::controller(&json).is_none(),
             terminal: matches!(pod::text(&json["status"]["phase"]), "Failed" | "Succeeded"),
+            disrupted: disrupted(&json["status"]),
             role: Role::of(&json),
             shape: Rc::new(Shape::of(&json)),
             node_selector: serde_json::from_value(json["spec"]["nodeSelector"].clone())
@@ -51,9 +51,6 @@ impl Pod {
             gate: gate(&json),
             saved: None,
         };
-        if summary.terminal && summary.workload.kind == Kind::Deployment {
-            return None;
-        }
         let address = pod::text(&json["status"]["hostIP"]).parse().ok();
         let is_of_interest = summary.opts_in || pod::near_miss(&json).is_some();
         Some(Self { summary, json: if is_of_interest { json } else { Value::Null }, address })
@@ -64,6 +61,12 @@ fn gate(pod: &Value) -> Option<Gate> {
     let is_open = pod::items(&pod["status"]["conditions"])
         .any(|condition| condition["type"] == keys::SERVES_GATE && condition["status"] == "True");
     pod::has_gate(&pod["spec"]).then_some(if is_open { Gate::Open } else { Gate::Closed })
+}
+
+fn disrupted(status: &Value) -> Option<Timestamp> {
+    let conditions = pod::items(&status["conditions"]);
+    let signs = conditions.filter(|it| it["type"] == "Ready" || it["type"] == "DisruptionTarget");
+    signs.filter_map(|it| pod::text(&it["lastTransitionTime"]).parse().ok()).max()
 }
 
 fn hold_up(status: &Value) -> Option<HoldUp> {
@@ -102,29 +105,5 @@ impl Source {
         object.metadata.annotations = None;
         let json = serde_json::to_value(object).ok()?;
         Some(Self { fingerprint: Digest::of(json.to_string().as_bytes()), json, data_changed })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::Pod;
-
-    #[test]
-    fn of_the_pods_that_have_ended_only_a_replica_counts_as_deleted() {
-        for (kind, phase, is_kept) in [
-            ("ReplicaSet", "Failed", false),
-            ("ReplicaSet", "Succeeded", false),
-            ("ReplicaSet", "Running", true),
-            ("DaemonSet", "Failed", true),
-        ] {
-            let owner = json!({"apiVersion": "apps/v1", "kind": kind, "name": "web", "uid": "1", "controller": true});
-            let metadata =
-                json!({"name": "web-a", "namespace": "kube-system", "ownerReferences": [owner]});
-            let pod = json!({"metadata": metadata, "status": {"phase": phase}});
-            let kept = Pod::digest(serde_json::from_value(pod).unwrap());
-            assert_eq!(kept.is_some(), is_kept, "{kind} {phase}");
-        }
     }
 }

@@ -178,6 +178,7 @@ impl Scene {
             opts_in: true,
             terminating: false,
             terminal: false,
+            disrupted: None,
             role: self.role,
             shape,
             node_selector: BTreeMap::new(),

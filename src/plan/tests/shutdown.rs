@@ -1,6 +1,7 @@
 //! A graceful shutdown stops ordinary pods first. Until the daemon's turn comes, none can start.
 
 use super::scene::{ORDINARY, PERIOD, SCHEDULER, Scene};
+use crate::model::{ApiPod, Kind, WorkloadId};
 
 #[test]
 fn a_parent_that_goes_in_a_shutdown_is_not_gone_for_good() {
@@ -38,4 +39,28 @@ fn a_parent_on_trial_may_exit_with_any_code() {
     scene.node.is_shutting_down = true;
     scene.exit('b', 2);
     assert_eq!(scene.verdict('2'), "unproven");
+}
+
+#[test]
+fn an_ended_replica_is_gone_for_good_only_once_pods_are_seen_to_be_replaced() {
+    let mut scene = Scene::empty(ORDINARY);
+    scene.id.kind = Kind::Deployment;
+    scene.roll_out('a', '1');
+    scene.prove('a');
+    let workload = WorkloadId::new("kube-system", Kind::DaemonSet, "other").unwrap();
+    let (uid, created) = ("other".to_owned(), scene.now.wall);
+    let other = ApiPod { workload, uid, created, opts_in: false, ..scene.pod('a').clone() };
+    scene.list.pods.push(other);
+    scene.pass();
+
+    (scene.pod('a').terminal, scene.pod('a').disrupted) = (true, Some(scene.now.wall));
+    scene.runtime.clear();
+    scene.wait(4 * PERIOD);
+    assert_eq!(scene.state(), "standingIn");
+    scene.list.pods[1].created = scene.now.wall;
+    scene.pass();
+    assert_eq!(scene.state(), "retiring");
+    scene.list.pods.truncate(1);
+    scene.wait(2 * PERIOD);
+    assert_eq!(scene.state(), "erased");
 }
