@@ -58,6 +58,11 @@ pub(crate) fn is_live(pod: &Value) -> bool {
     !has_ended && pod["metadata"]["deletionTimestamp"].is_null()
 }
 
+/// A pod's or a Node's condition of this type, or null.
+pub(crate) fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
+    items(&object["status"]["conditions"]).find(|it| it["type"] == kind).unwrap_or(&Value::Null)
+}
+
 /// Its reference to the owner that would replace it.
 pub(crate) fn controller(pod: &Value) -> Option<&Value> {
     items(&pod["metadata"]["ownerReferences"]).find(|owner| owner["controller"] == true)

@@ -111,8 +111,7 @@ pub(super) fn patch(
     history: &str,
     now: Timestamp,
 ) -> Option<Value> {
-    let mut conditions = pod::items(&node["status"]["conditions"]);
-    let old = conditions.find(|c| c["type"] == keys::READY_CONDITION).unwrap_or(&Value::Null);
+    let old = pod::condition(node, keys::READY_CONDITION);
     let (annotation, mut new) = (annotation(status), condition(status));
     let same = |field| old[field] == new[field];
     let (same_status, same_words) = (same("status"), same("reason") && same("message"));

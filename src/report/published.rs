@@ -31,8 +31,7 @@ pub(crate) fn status_of(node: &Value, running: &[Value]) -> NodeStatus {
         let workload = as_mirror.or_else(|| Some(WorkloadId::of(pod).ok()?.to_string()));
         pod["spec"]["nodeName"] == name && workload == own
     };
-    let mut conditions = pod::items(&node["status"]["conditions"]);
-    if !conditions.any(|c| c["type"] == "Ready" && c["status"] == "True") {
+    if pod::condition(node, "Ready")["status"] != "True" {
         status.mark_unsafe(Reason::NodeNotReady.because(
             "The Node is not Ready, so its status may be stale. Run `pod-checkpointer status` there.",
         ));

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::convert::thousandths;
-use crate::model::pod::{items, text};
+use crate::model::pod::{condition, text};
 
 /// From this minor version on, an image that was pulled with a secret is kept from pods without it.
 const GUARDS_PULLED_IMAGES: u32 = 35;
@@ -28,8 +28,7 @@ impl Kubelet {
             max_pods: max_pods.and_then(|thousandths| (thousandths / 1000).try_into().ok()),
             cpu: thousandths(&node["status"]["allocatable"]["cpu"]),
             shares_pulled_images: minor.is_some_and(|minor| minor < GUARDS_PULLED_IMAGES),
-            is_shutting_down: items(&node["status"]["conditions"])
-                .any(|it| it["type"] == "Ready" && text(&it["message"]).contains(SHUTTING_DOWN)),
+            is_shutting_down: text(&condition(node, "Ready")["message"]).contains(SHUTTING_DOWN),
         }
     }
 }

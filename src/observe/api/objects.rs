@@ -41,7 +41,7 @@ impl Pod {
             terminating,
             is_orphan: pod::controller(&json).is_none(),
             terminal: matches!(pod::text(&json["status"]["phase"]), "Failed" | "Succeeded"),
-            disrupted: disrupted(&json["status"]),
+            disrupted: disrupted(&json),
             role: Role::of(&json),
             shape: Rc::new(Shape::of(&json)),
             node_selector: serde_json::from_value(json["spec"]["nodeSelector"].clone())
@@ -58,15 +58,13 @@ impl Pod {
 }
 
 fn gate(pod: &Value) -> Option<Gate> {
-    let is_open = pod::items(&pod["status"]["conditions"])
-        .any(|condition| condition["type"] == keys::SERVES_GATE && condition["status"] == "True");
+    let is_open = pod::condition(pod, keys::SERVES_GATE)["status"] == "True";
     pod::has_gate(&pod["spec"]).then_some(if is_open { Gate::Open } else { Gate::Closed })
 }
 
-fn disrupted(status: &Value) -> Option<Timestamp> {
-    let conditions = pod::items(&status["conditions"]);
-    let signs = conditions.filter(|it| it["type"] == "Ready" || it["type"] == "DisruptionTarget");
-    signs.filter_map(|it| pod::text(&it["lastTransitionTime"]).parse().ok()).max()
+fn disrupted(pod: &Value) -> Option<Timestamp> {
+    let changed = |kind| pod::text(&pod::condition(pod, kind)["lastTransitionTime"]).parse().ok();
+    changed("Ready").max(changed("DisruptionTarget"))
 }
 
 fn hold_up(status: &Value) -> Option<HoldUp> {

@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use crate::commands::remote::list;
 use crate::convert::input::template;
-use crate::model::pod::{self, items, text};
+use crate::model::pod::{self, text};
 use crate::model::{Reason, WorkloadId};
 use crate::report::{NodeStatus, WorkloadStatus, published};
 
@@ -160,8 +160,7 @@ fn id_of(workload: &Value) -> Option<WorkloadId> {
 fn judge(pod: &Value, id: &WorkloadId, nodes: &[NodeStatus]) -> Option<Obstacle> {
     let (name, node) = (pod::name(pod), text(&pod["spec"]["nodeName"]));
     let under_way = |why: &str| Some((Outcome::UnderWay, format!("Pod {name} {why}.")));
-    let mut conditions = items(&pod["status"]["conditions"]);
-    let is_ready = conditions.any(|it| it["type"] == "Ready" && it["status"] == "True");
+    let is_ready = pod::condition(pod, "Ready")["status"] == "True";
     let Some(status) = nodes.iter().find(|it| it.node == node) else {
         return under_way("is not ready").filter(|_| !is_ready);
     };
