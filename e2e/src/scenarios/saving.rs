@@ -109,8 +109,8 @@ fn delete(cluster: &Cluster, name: &str) -> Result<()> {
     cluster.node().wait_for_none(name)
 }
 
-/// Each of these pods has a Secret whose value begins with `<name>-value`.
-fn wait_until_erased(node: &Node, name: &str) -> Result<()> {
+/// Nor may a Secret's value that begins with `<name>-value` be left on disk.
+pub(super) fn wait_until_erased(node: &Node, name: &str) -> Result<()> {
     wait::until(&format!("the checkpoint of {name} is erased"), || {
         ensure!(node.stored(name).is_none(), "{:?}", node.workload(name));
         ensure!(node.active_revisions(name).is_empty(), "it has an active manifest");

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::{Scenario, sample};
+use super::{Scenario, sample, saving};
 use crate::cluster::{CHECKPOINTER, Cluster, Node, Role, Start};
 use crate::wait;
 
@@ -77,10 +77,7 @@ fn replica(cluster: &Cluster) -> Result<()> {
     node.wait_for("sample", Role::Parent)?;
 
     cluster.kubectl("scale deployment/sample --replicas 0")?;
-    wait::until("its checkpoint is erased", || {
-        ensure!(node.stored("sample").is_none(), "{:?}", node.workload("sample"));
-        Ok(())
-    })?;
+    saving::wait_until_erased(node, "sample")?;
     ensure!(!cluster.list("pods -l app=sample")?.is_empty(), "no pod was left behind");
     node.wait_for_none("sample")
 }
