@@ -20,7 +20,7 @@ HARNESS := target/debug/e2e --kubernetes $(K8S)
 SIMULATION := cargo test --locked --lib every_promise
 SCRIPTS = $(shell grep -rlE '^.!/(usr/)?bin/(env )?(ba)?sh' . --exclude-dir=.git --exclude-dir=target)
 
-.PHONY: test check lint-shipping advisories linters e2e soak simulation fuzz installs demo bench image release harness setup
+.PHONY: test check lint-shipping advisories linters e2e soak simulation fuzz installs demo bench vm image release harness setup
 .NOTPARALLEL:
 
 # The cluster runs the image that the Dockerfile gives.
@@ -77,6 +77,10 @@ demo: release harness
 
 bench: release harness
 	$(HARNESS) bench $(FLAGS) $(ONLY)
+
+# An emulated guest is many times slower than this machine.
+vm: image harness
+	$(HARNESS) --image $(ARCHIVE) --patience 900 vm $(FLAGS) $(ONLY)
 
 image: setup
 	e2e/build-image.sh $(IMAGE) $(ARCHIVE) $(BASE)

@@ -67,7 +67,14 @@ impl Image {
         CONTROL_PLANE.into_iter().map(image).chain([Ok(proxy)]).collect()
     }
 
-    pub(crate) fn etcd() -> Result<Self> {
+    /// All that a master starts with.
+    pub(crate) fn of_a_master(version: &str) -> Result<Vec<Self>> {
+        let mut images = Self::kubernetes(version)?;
+        images.extend([Self::etcd()?, Self::busybox(BUSYBOX, IDLE)?, Self::busybox(PAUSE, IDLE)?]);
+        Ok(images)
+    }
+
+    fn etcd() -> Result<Self> {
         let program = shell::on_path("etcd").context("etcd is not installed")?;
         Self::of(&format!("etcd:{ETCD_TAG}"), "etcd", program)
     }

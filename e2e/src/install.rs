@@ -22,7 +22,7 @@ const ETCD: (&str, &str) = ("trixie", "etcd-server etcd-client");
 const CONTAINERD_2: (&str, &str) = ("forky", "containerd");
 
 /// Each package, after a program that shows it to be there.
-const PACKAGES: [(&str, &str); 11] = [
+pub(crate) const PACKAGES: [(&str, &str); 11] = [
     ("/usr/lib/cni/ptp", "containernetworking-plugins"),
     ("/usr/lib/python3/dist-packages/dbusmock/__main__.py", "python3-dbusmock"),
     ("busybox", "busybox-static"),
@@ -43,12 +43,18 @@ pub(crate) fn require_root() -> Result<()> {
 
 pub(crate) fn everything(version: &str) -> Result<()> {
     require_root()?;
+    let _lock = lock()?;
+    packages(&PACKAGES)?;
+    [ETCD, CONTAINERD_2].into_iter().try_for_each(unpack)?;
+    kubernetes(version).with_context(|| format!("install Kubernetes {version}"))
+}
+
+/// Held by whoever installs.
+pub(crate) fn lock() -> Result<fs::File> {
     fs::create_dir_all(CACHE)?;
     let lock = shell::append_to(Path::new(CACHE).join("install.lock"))?;
     lock.lock()?;
-    packages()?;
-    [ETCD, CONTAINERD_2].into_iter().try_for_each(unpack)?;
-    kubernetes(version).with_context(|| format!("install Kubernetes {version}"))
+    Ok(lock)
 }
 
 /// The folder that holds this version's programs.
@@ -64,6 +70,14 @@ pub(crate) fn search_path(containerd: Containerd) -> String {
     folders.chain(std::env::var("PATH")).collect::<Vec<_>>().join(":")
 }
 
+/// The one that this machine uses.
+pub(crate) fn debian_mirror() -> Result<String> {
+    cmd!("apt-get", "update").run()?;
+    let mirrors =
+        cmd!("apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian").run()?;
+    Ok(mirrors.lines().next().context("apt knows no mirror of Debian")?.to_owned())
+}
+
 /// With lists of its own, so that the machine's apt never hears of the suite.
 fn unpack((suite, packages): (&str, &str)) -> Result<()> {
     let (done, work) = (Path::new(CACHE).join(suite), Path::new(CACHE).join("partial-packages"));
@@ -71,10 +85,7 @@ fn unpack((suite, packages): (&str, &str)) -> Result<()> {
         return Ok(());
     }
     println!("unpacking {packages} from Debian {suite}");
-    cmd!("apt-get", "update").run()?;
-    let mirrors =
-        cmd!("apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian").run()?;
-    let mirror = mirrors.lines().next().context("apt knows no mirror of Debian")?;
+    let mirror = debian_mirror()?;
     cmd!("rm", "-rf", work).run()?;
     fs::create_dir_all(work.join("lists/partial"))?;
     let key = "signed-by=/usr/share/keyrings/debian-archive-keyring.gpg";
@@ -98,8 +109,8 @@ fn unpack((suite, packages): (&str, &str)) -> Result<()> {
     Ok(fs::remove_dir_all(work)?)
 }
 
-fn packages() -> Result<()> {
-    let missing = PACKAGES.iter().filter(|(program, _)| on_path(program).is_none());
+pub(crate) fn packages(wanted: &[(&str, &str)]) -> Result<()> {
+    let missing = wanted.iter().filter(|(program, _)| on_path(program).is_none());
     let missing: Vec<_> = missing.map(|(_, package)| *package).collect();
     if missing.is_empty() {
         return Ok(());

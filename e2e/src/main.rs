@@ -15,6 +15,7 @@ mod released;
 mod runner;
 mod sandbox;
 mod scenarios;
+mod vm;
 mod wait;
 
 use std::path::PathBuf;
@@ -86,6 +87,8 @@ enum Command {
     Demo,
     /// Measure the binary at default settings.
     Bench(bench::Selection),
+    /// Run scenarios in a virtual machine.
+    Vm(vm::Selection),
     /// Install what a cluster needs.
     Setup,
     #[command(hide = true)]
@@ -112,6 +115,7 @@ fn run(Cli { options, command }: Cli) -> Result<()> {
             Ok(())
         }
         Command::Bench(selection) => bench::run(&selection, &options),
+        Command::Vm(selection) => vm::run(&selection, &options),
         Command::Setup => install::everything(&options.kubernetes),
         Command::Inside { folder } => {
             let (sandbox, job) = Sandbox::enter(folder)?;
@@ -119,6 +123,7 @@ fn run(Cli { options, command }: Cli) -> Result<()> {
                 Job::Scenarios(names) => runner::run_chain(&sandbox, &names),
                 Job::Demo => demo::run(&sandbox),
                 Job::Measure(row) => bench::measure(&sandbox, &row),
+                Job::Guest(scenario) => vm::run_guest(&sandbox, scenario),
             }
         }
     }

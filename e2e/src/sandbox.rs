@@ -18,7 +18,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::cluster::{cgroup, network};
 use crate::shell::{self, Run};
-use crate::{Options, install, wait};
+use crate::{Options, install, vm, wait};
 
 /// Each run has a folder here, which stays only if it holds the logs of a failure.
 const RUNS: &str = "/var/tmp/pod-checkpointer-e2e";
@@ -32,6 +32,7 @@ pub(crate) enum Job {
     Demo,
     /// One row of the benchmark.
     Measure(String),
+    Guest(vm::Scenario),
 }
 
 /// The view from outside: runs jobs, each in a new sandbox.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::node::OWN;
 use super::{APISERVER, Cluster, Etcd, MANIFESTS, Node, Pace, ROLE_LABEL, network, servers};
-use crate::image::{self, BUSYBOX, IDLE, Image, PAUSE};
+use crate::image::{self, Image, PAUSE};
 use crate::shell::{self, Run};
 use crate::wait;
 
@@ -55,13 +55,9 @@ impl Cluster {
     }
 
     fn import_images(&self, node: &Node) -> Result<()> {
-        let mut images = Image::kubernetes(self.kubernetes_version())?;
-        images.extend([
-            Image::etcd()?,
-            Image::busybox(BUSYBOX, IDLE)?,
-            Image::busybox(PAUSE, IDLE)?,
-        ]);
-        images.iter().try_for_each(|image| node.import(image))
+        Image::of_a_master(self.kubernetes_version())?
+            .iter()
+            .try_for_each(|image| node.import(image))
     }
 
     /// The first node begins a cluster, and the others join it. The preflight checks are about
@@ -90,7 +86,7 @@ impl Cluster {
         fs::create_dir_all(node.path(&format!("{OWN}/patches")))?;
         node.link_kubernetes(self.kubernetes_version())?;
         node.write(&format!("{OWN}/containerd.toml"), containerd_config())?;
-        node.write(&format!("{OWN}/cni/10-e2e.conflist"), pod_network(node).to_string())?;
+        node.write(&format!("{OWN}/cni/10-e2e.conflist"), pod_network(node.number).to_string())?;
         let documents = self.kubeadm_config(node).into_iter().map(|it| format!("---\n{it}\n"));
         node.write(KUBEADM_CONFIG, documents.collect::<String>())?;
         if self.is_brisk() {
@@ -228,10 +224,10 @@ pod_annotations = ["kubernetes.io/*", "pod-checkpointer/*"]
     )
 }
 
-fn pod_network(node: &Node) -> Value {
+pub(crate) fn pod_network(node: u8) -> Value {
     let addresses = json!({
         "type": "host-local",
-        "subnet": network::pods(node.number),
+        "subnet": network::pods(node),
         "routes": [{"dst": "0.0.0.0/0"}],
         "dataDir": "/run/cni-addresses",
     });

@@ -31,7 +31,7 @@ pub(crate) use self::api::set_flag;
 pub(crate) use self::checkpointer::Status;
 pub(crate) use self::container::{Container, Role};
 use self::control::Comparison;
-pub(crate) use self::kubeadm::{ETCD_DATA, KUBEADM_CONFIG};
+pub(crate) use self::kubeadm::{ETCD_DATA, KUBEADM_CONFIG, pod_network};
 pub(crate) use self::load::{Place, Second, Tally};
 pub(crate) use self::node::{Node, Service};
 pub(crate) use self::self_host::push;

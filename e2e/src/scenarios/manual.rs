@@ -8,7 +8,7 @@ use crate::cluster::{CHECKPOINTER, Cluster, Node, STORE};
 use crate::shell::{self, Outcome, Run};
 use crate::{install, wait};
 
-pub(super) const README: &str = include_str!("../../../README.md");
+pub(crate) const README: &str = include_str!("../../../README.md");
 pub(super) const RUNBOOK: &str = include_str!("../../../docs/runbook.md");
 pub(super) const DAY_TWO: &str = include_str!("../../../docs/day-two.md");
 const STAND_INS: &str = include_str!("manual.sh");
@@ -118,6 +118,6 @@ impl<'a> Section<'a> {
     }
 }
 
-pub(super) fn blocks(text: &str) -> Vec<&str> {
+pub(crate) fn blocks(text: &str) -> Vec<&str> {
     text.split("```sh\n").skip(1).filter_map(|rest| Some(rest.split_once("```")?.0)).collect()
 }

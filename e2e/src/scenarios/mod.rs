@@ -13,7 +13,7 @@ mod identity;
 mod isolation;
 mod judging;
 mod letting_go;
-mod manual;
+pub(crate) mod manual;
 mod monitoring;
 mod operations;
 mod own;
