@@ -62,6 +62,11 @@ pub(crate) fn programs(version: &str) -> PathBuf {
     Path::new(CACHE).join(format!("kubernetes-{version}/bin"))
 }
 
+/// The folders that [`everything`] fills.
+pub(crate) fn folders(version: &str) -> [PathBuf; 3] {
+    [programs(version), Path::new(CACHE).join(ETCD.0), Path::new(CACHE).join(CONTAINERD_2.0)]
+}
+
 /// Where a cluster looks for programs.
 pub(crate) fn search_path(containerd: Containerd) -> String {
     let unpacked = [Some(ETCD), (containerd == Containerd::Two).then_some(CONTAINERD_2)];

@@ -59,7 +59,36 @@ pub(crate) struct Revision {
     pub(crate) rehearsed: Option<Value>,
 }
 
+impl Status {
+    /// From a run of `status -o json`.
+    pub(crate) fn parse(Outcome { success, stdout, stderr }: &Outcome) -> Result<Self> {
+        let status: Self = serde_json::from_str(stdout)
+            .with_context(|| format!("status says {stdout} {stderr}"))?;
+        ensure!(*success == status.safe_to_reboot, "the exit code contradicts {stdout}");
+        Ok(status)
+    }
+
+    pub(crate) fn workload(self, name: &str) -> Result<Workload> {
+        let found = self.workloads.into_iter().find(|workload| workload.name == name);
+        found.with_context(|| format!("status does not list {name}"))
+    }
+
+    pub(crate) fn blames_nothing(&self) -> Result<()> {
+        let workloads = &self.workloads;
+        ensure!(workloads.iter().all(|it| it.failed_revisions().is_empty()), "{workloads:?}");
+        Ok(())
+    }
+}
+
 impl Workload {
+    /// Its parent serves a proven revision. Only the checkpointer's own checkpoint stays active.
+    pub(crate) fn settled(&self) -> Result<()> {
+        let is_proven = self.active.is_some() && self.active == self.last_known_good;
+        ensure!(is_proven && self.served_by == "parent" && self.error.is_none(), "{self:?}");
+        ensure!(self.state == "standby" || self.name == CHECKPOINTER, "{self:?}");
+        Ok(())
+    }
+
     pub(crate) fn reason(&self) -> Option<&str> {
         self.error.as_ref().map(|fault| fault.reason.as_str())
     }
@@ -150,16 +179,11 @@ impl Node {
     }
 
     pub(crate) fn status(&self) -> Result<Status> {
-        let Outcome { success, stdout, stderr } = self.checkpointer("status -o json")?;
-        let status: Status = serde_json::from_str(&stdout)
-            .with_context(|| format!("status says {stdout} {stderr}"))?;
-        ensure!(success == status.safe_to_reboot, "the exit code contradicts {stdout}");
-        Ok(status)
+        Status::parse(&self.checkpointer("status -o json")?)
     }
 
     pub(crate) fn workload(&self, name: &str) -> Result<Workload> {
-        let found = self.status()?.workloads.into_iter().find(|workload| workload.name == name);
-        found.with_context(|| format!("status does not list {name}"))
+        self.status()?.workload(name)
     }
 
     /// Waits until the workload's status passes the test.
@@ -220,19 +244,14 @@ impl Node {
         let static_copy = self.running(CHECKPOINTER, Role::Checkpoint)?;
         let status = self.status()?;
         for workload in &status.workloads {
-            let Workload { name, active, last_known_good, .. } = workload;
-            let proven = active.is_some() && active == last_known_good;
-            ensure!(
-                proven && workload.served_by == "parent" && workload.error.is_none(),
-                "{workload:?}"
-            );
+            let Workload { name, active, .. } = workload;
+            workload.settled()?;
             if name == CHECKPOINTER {
                 ensure!(
                     static_copy.revision == *active,
                     "{static_copy:?} lags behind {workload:?}"
                 );
             } else {
-                ensure!(workload.state == "standby", "{workload:?}");
                 ensure!(self.active_revisions(name).is_empty(), "{name} has an active manifest");
             }
         }

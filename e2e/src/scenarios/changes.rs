@@ -11,7 +11,7 @@ use crate::image::BUSYBOX;
 use crate::shell::Run;
 use crate::wait;
 
-pub(super) const BAD_FLAG: &str = "--no-such-flag";
+pub(crate) const BAD_FLAG: &str = "--no-such-flag";
 pub(super) const MISSING_IMAGE: &str = "localhost/no-such-image:1";
 
 fn away_during(cluster: &Cluster, change: impl FnOnce() -> Result<()>) -> Result<Duration> {

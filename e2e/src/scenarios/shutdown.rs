@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::{Scenario, sample, saving};
-use crate::cluster::{CHECKPOINTER, Cluster, Node, Role, Start};
+use crate::cluster::{CHECKPOINTER, Cluster, Role, Start};
 use crate::wait;
 
 pub(super) fn scenarios() -> Vec<Scenario> {
@@ -51,7 +51,7 @@ fn slow(cluster: &Cluster) -> Result<()> {
     node.wait_for_status("bare", "stands in", |it| it.state == "standingIn")?;
     wait::throughout(cluster.handover_timeout() * 2, "nothing is blamed or erased", || {
         ensure!(node.stored("sample").is_some(), "the checkpoint is gone");
-        blames_nothing(node)
+        node.status()?.blames_nothing()
     })?;
     node.kill(&node.only("lingering", Role::Parent)?)?;
     node.wait_until_kubelet_allows_shutdown()?;
@@ -101,13 +101,7 @@ fn come_back(cluster: &Cluster) -> Result<()> {
     let node = cluster.node();
     node.power_on()?;
     wait::until("the static copy runs", || node.running(CHECKPOINTER, Role::Checkpoint))?;
-    blames_nothing(node)?;
+    node.status()?.blames_nothing()?;
     cluster.wait_until_at_rest()?;
     cluster.wait_until_pods_are_scheduled()
-}
-
-fn blames_nothing(node: &Node) -> Result<()> {
-    let workloads = node.status()?.workloads;
-    ensure!(workloads.iter().all(|it| it.failed_revisions().is_empty()), "{workloads:?}");
-    Ok(())
 }

@@ -15,6 +15,10 @@ apt_install() {
 apt_install --download-only "${left_to_install[@]}"
 apt_install apparmor containerd containernetworking-plugins dbus iproute2 iptables kmod libpam-systemd \
   linux-image-cloud-amd64 openssh-server procps systemd-resolved systemd-sysv udev
+# The guest runs in this QEMU. With two emulated processors, Debian 12's can crash a kernel that patches itself.
+apt_install qemu-system-x86
+# Where its devices are mounted.
+touch "$root/disk" "$root/dev/kvm"
 rm "$root/usr/sbin/policy-rc.d"
 
 cd "$root"

@@ -1,28 +1,25 @@
-//! One machine in QEMU, reached by ssh.
-//!
-//! QEMU runs as `nobody`. Its user-mode network leads nowhere, and forwards one port from the
-//! sandbox's own loopback.
+//! One virtual machine, reached by ssh.
 
 use std::fs;
-use std::os::unix::fs::{MetadataExt, chown};
 use std::path::PathBuf;
-use std::process::Child;
+use std::process::{Child, Command};
+use std::thread::sleep;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
-use super::system::{self, Draft};
+use super::qemu::{Machine, SSH_PORT};
+use super::system::Draft;
 use crate::sandbox::Sandbox;
 use crate::shell::{self, Run};
 use crate::wait;
 
-const NOBODY: u32 = 65534;
-const SSH_PORT: u16 = 2222;
-/// With the emulator's translated code, they come to 3 GiB.
-const MEMORY: &str = "2688M";
-const TRANSLATED_CODE_MIB: u32 = 384;
+/// Each look costs an emulated guest a second or so.
+const BETWEEN_LOOKS: Duration = Duration::from_secs(3);
 
 pub(super) struct Guest<'a> {
     pub(super) sandbox: &'a Sandbox,
+    machine: Machine,
     qemu: Option<Child>,
 }
 
@@ -34,14 +31,14 @@ impl<'a> Guest<'a> {
         prepare: fn(&Sandbox, &Draft) -> Result<()>,
         work: fn(&mut Guest) -> Result<()>,
     ) -> Result<()> {
-        let mut guest = Self { sandbox, qemu: None };
         fs::create_dir_all(sandbox.disks())?;
-        let draft = Draft::new(guest.file("root"))?;
-        draft.add(&guest.configure_ssh()?, "/root/.ssh/authorized_keys")?;
+        let (draft, disk) =
+            (Draft::new(sandbox.disks().join("root"))?, sandbox.disks().join("disk"));
+        draft.add(&configure_ssh(sandbox)?, "/root/.ssh/authorized_keys")?;
         prepare(sandbox, &draft)?;
-        draft.into_disk(&guest.file("disk"))?;
-        chown(guest.file("disk"), Some(NOBODY), Some(NOBODY))?;
+        draft.into_disk(&disk)?;
 
+        let mut guest = Self { sandbox, machine: Machine::new(&disk)?, qemu: None };
         let result = guest.power_on().and_then(|()| work(&mut guest));
         if result.is_err() || sandbox.options.keep_logs {
             guest.collect_evidence();
@@ -49,63 +46,10 @@ impl<'a> Guest<'a> {
         result
     }
 
-    /// One of this machine's, which ends with the guest.
-    pub(super) fn file(&self, name: &str) -> PathBuf {
-        self.sandbox.disks().join(name)
-    }
-
-    /// With this as its `-F`, ssh or scp reaches the guest by any name.
-    pub(super) fn ssh_config(&self) -> PathBuf {
-        self.file("ssh_config")
-    }
-
-    /// Gives the public key.
-    fn configure_ssh(&self) -> Result<PathBuf> {
-        cmd!("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", self.file("key")).run()?;
-        let settings = format!(
-            "HostName 127.0.0.1
-             Port {SSH_PORT}
-             User root
-             IdentityFile {}
-             ControlPath {}
-             ControlMaster auto
-             ControlPersist yes
-             BatchMode yes
-             ConnectTimeout 60
-             StrictHostKeyChecking no
-             UserKnownHostsFile /dev/null
-             LogLevel error",
-            self.file("key").display(),
-            self.file("connection").display(),
-        );
-        shell::write(self.ssh_config(), settings)?;
-        Ok(self.file("key.pub"))
-    }
-
     pub(super) fn power_on(&mut self) -> Result<()> {
-        let (groups, accelerator) = match kvm_group()? {
-            Some(group) => (format!("--groups={group}"), "kvm".to_owned()),
-            None => ("--clear-groups".to_owned(), format!("tcg,tb-size={TRANSLATED_CODE_MIB}")),
-        };
-        let console = shell::append_to(self.sandbox.logs.join("console.log"))?;
-        let qemu = cmd!("setpriv", groups)
-            .words(&format!("--reuid {NOBODY} --regid {NOBODY} --no-new-privs qemu-system-x86_64"))
-            .words(&format!("-accel {accelerator} -machine q35 -cpu max -smp 2 -m {MEMORY}"))
-            .words("-nodefaults -display none -serial stdio -no-reboot -device virtio-rng-pci")
-            .arg("-nic")
-            .arg(format!(
-                "user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:{SSH_PORT}-:22"
-            ))
-            .args(["-drive", &format!("file={},format=raw,if=virtio", self.file("disk").display())])
-            .words("-kernel vmlinuz -initrd initrd.img")
-            .args(["-append", "root=/dev/vda console=ttyS0"])
-            .current_dir(system::debian())
-            .stdout(console.try_clone()?)
-            .stderr(console)
-            .spawn()?;
-        self.qemu = Some(qemu);
-        wait::note(format!("the guest powers on, with {accelerator}"));
-        wait::until("it answers", || self.sh("true")).map(drop)
+        self.qemu = Some(self.machine.start(&self.sandbox.logs.join("console.log"))?);
+        wait::note(format!("the guest powers on, {}", self.machine.accelerator));
+        self.until("it answers", || self.sh("true")).map(drop)
     }
 
     /// All that the guest's kernel has not written is lost, on the whole disk.
@@ -127,12 +71,27 @@ impl<'a> Guest<'a> {
         wait::until("the guest is off", || qemu.try_wait()?.context("QEMU runs")).map(drop)
     }
 
-    /// Runs a script as root, and gives its output. Any failing command is an error.
+    /// A command line to run as root.
+    pub(super) fn command(&self, line: &str) -> Command {
+        cmd!("ssh", "-F", ssh_config(self.sandbox), "master", line)
+    }
+
+    /// Runs a script, and gives its output. Any failing command is an error.
     pub(super) fn sh(&self, script: &str) -> Result<String> {
         // bash reads a group whole, so no command in it can take the rest for its input.
-        cmd!("ssh", "-F", self.ssh_config(), "master", "bash -euo pipefail")
+        self.command("bash -euo pipefail")
             .feed(&format!("{{\n{script}\n}}\n"))
             .with_context(|| format!("run `{}`", script.lines().next().unwrap_or_default()))
+    }
+
+    /// Runs a long command, whose output is shown as it comes.
+    pub(super) fn show(&self, line: &str) -> Result<()> {
+        ensure!(self.command(line).status()?.success(), "`{line}` failed");
+        Ok(())
+    }
+
+    pub(super) fn until<T>(&self, what: &str, check: impl Fn() -> Result<T>) -> Result<T> {
+        wait::until(what, || check().inspect_err(|_| sleep(BETWEEN_LOOKS)))
     }
 
     /// Best effort: the guest may be in any state.
@@ -140,6 +99,10 @@ impl<'a> Guest<'a> {
         for (name, script) in [
             ("journal.log", "journalctl --output short-precise"),
             ("pods.log", "tail --lines 2000 /var/log/pods/*/*/*.log"),
+            (
+                "harness.log",
+                "tail --lines 500 /var/tmp/pod-checkpointer-e2e/*/*/n1/{*.log,*/*.log}",
+            ),
             ("status.json", "pod-checkpointer status -o json || true"),
         ] {
             let text = self.sh(script).unwrap_or_else(|error| format!("{error:#}"));
@@ -148,11 +111,32 @@ impl<'a> Guest<'a> {
     }
 }
 
-/// The group that may use KVM, if the processor offers it. `/dev/kvm` can be there without that.
-fn kvm_group() -> Result<Option<u32>> {
-    let processor = shell::read("/proc/cpuinfo")?;
-    let is_offered = processor.split_whitespace().any(|flag| flag == "vmx" || flag == "svm");
-    let device =
-        fs::metadata("/dev/kvm").ok().filter(|it| is_offered && it.mode() & 0o060 == 0o060);
-    Ok(device.map(|device| device.gid()))
+/// With this as its `-F`, ssh or scp reaches the guest by any name.
+pub(super) fn ssh_config(sandbox: &Sandbox) -> PathBuf {
+    sandbox.disks().join("ssh_config")
+}
+
+/// Gives the public key.
+fn configure_ssh(sandbox: &Sandbox) -> Result<PathBuf> {
+    let (key, connection) = (sandbox.disks().join("key"), sandbox.disks().join("connection"));
+    cmd!("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key).run()?;
+    let settings = format!(
+        "HostName 127.0.0.1
+         Port {SSH_PORT}
+         User root
+         IdentityFile {}
+         ControlPath {}
+         ControlMaster auto
+         ControlPersist yes
+         BatchMode yes
+         ConnectTimeout 30
+         ServerAliveInterval 60
+         StrictHostKeyChecking no
+         UserKnownHostsFile /dev/null
+         LogLevel error",
+        key.display(),
+        connection.display(),
+    );
+    shell::write(ssh_config(sandbox), settings)?;
+    Ok(key.with_extension("pub"))
 }

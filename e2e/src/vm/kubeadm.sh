@@ -52,3 +52,4 @@ systemctl enable --now kubelet
 kubeadm init --config kubeadm.yaml --skip-phases addon/coredns
 install -D /etc/kubernetes/admin.conf ~/.kube/config
 kubectl config set-context --current --namespace kube-system
+kubectl taint node master node-role.kubernetes.io/control-plane-

@@ -1,8 +1,10 @@
 //! Scenarios in a virtual machine, for what namespaces cannot show: systemd, cgroup v2, a real boot
 //! and shutdown, and a power cut to the whole disk.
 
+mod demo;
 mod guest;
 mod master;
+mod qemu;
 mod system;
 
 use anyhow::{Result, ensure};
@@ -23,6 +25,8 @@ pub(crate) struct Selection {
 pub(crate) enum Scenario {
     /// kubeadm, the README's install, and then a reboot, a graceful shutdown and a power cut.
     Master,
+    /// What `make demo` runs, which must leave no service behind.
+    Demo,
 }
 
 pub(crate) fn run(selection: &Selection, options: &Options) -> Result<()> {
@@ -43,5 +47,6 @@ pub(crate) fn run(selection: &Selection, options: &Options) -> Result<()> {
 pub(crate) fn run_guest(sandbox: &Sandbox, scenario: Scenario) -> Result<()> {
     match scenario {
         Scenario::Master => Guest::with(sandbox, master::prepare, master::run),
+        Scenario::Demo => Guest::with(sandbox, demo::prepare, demo::run),
     }
 }

@@ -9,11 +9,7 @@ use crate::install::{self, CACHE};
 use crate::shell::{self, Run};
 
 const SCRIPT: &str = include_str!("debian.sh");
-const PACKAGES: [(&str, &str); 3] = [
-    ("debootstrap", "debootstrap"),
-    ("qemu-system-x86_64", "qemu-system-x86"),
-    ("ssh", "openssh-client"),
-];
+const PACKAGES: [(&str, &str); 2] = [("debootstrap", "debootstrap"), ("ssh", "openssh-client")];
 
 /// Named after all that went into it.
 pub(super) fn debian() -> PathBuf {
