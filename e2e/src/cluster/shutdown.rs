@@ -39,19 +39,19 @@ impl Node {
         })
     }
 
-    /// Containers belong to no unit that systemd stops. So they outlive the kubelet and the runtime,
-    /// and then all get SIGTERM at once.
+    /// With its cgroup driver, systemd stops every container and service at once, and starts no
+    /// other. At worst the runtime lasts long enough to record each exit.
     pub(crate) fn shut_down(&self) -> Result<()> {
-        let services = [Service::Kubelet, Service::Containerd];
-        services.into_iter().try_for_each(|service| self.stop(service))?;
+        self.stop(Service::Kubelet)?;
         self.terminate_all();
         let _ = wait::within(TIME_TO_EXIT, "every container has exited", || {
             ensure!(self.containers().is_empty(), "some still run");
             Ok(())
         });
+        self.stop(Service::Containerd)?;
         self.sync()?;
         self.power_off()?;
-        services.into_iter().try_for_each(|service| self.enable(service))
+        [Service::Kubelet, Service::Containerd].into_iter().try_for_each(|it| self.enable(it))
     }
 
     fn delays_shutdown(&self) -> Result<bool> {

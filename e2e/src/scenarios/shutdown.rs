@@ -9,7 +9,7 @@ use crate::wait;
 
 pub(super) fn scenarios() -> Vec<Scenario> {
     vec![
-        Scenario::new("shutdown_plain", Start::Pivoted, plain).tidy().soak(),
+        Scenario::new("shutdown_plain", Start::Pivoted, plain).soak(),
         Scenario::new("shutdown_graceful", Start::Pivoted, graceful).soak(),
         // The API outlasts the node's pods, and so hears that they have ended.
         Scenario::new("shutdown_one_of_three", Start::Pivoted, graceful).three_masters().soak(),
@@ -18,8 +18,17 @@ pub(super) fn scenarios() -> Vec<Scenario> {
     ]
 }
 
+/// A pod that is on trial answers SIGTERM with an error, which the runtime still shows after the boot.
 fn plain(cluster: &Cluster) -> Result<()> {
-    cluster.node().shut_down()?;
+    let node = cluster.node();
+    sample::create_daemon_set(cluster, "sample", |_| {})?;
+    cluster.roll_out("sample", |container| {
+        container["command"] = json!(["sh", "-c", "trap 'exit 1' TERM; sleep inf & wait"]);
+    })?;
+    node.wait_for_status("sample", "is on trial", |it| {
+        it.active.is_some() && it.active != it.last_known_good
+    })?;
+    node.shut_down()?;
     come_back(cluster)
 }
 
