@@ -78,9 +78,9 @@ demo: release harness
 bench: release harness
 	$(HARNESS) bench $(FLAGS) $(ONLY)
 
-# An emulated guest is many times slower than this machine.
+# An emulated guest is many times slower than this machine, and the usual load would swamp it.
 vm: image harness
-	$(HARNESS) --image $(ARCHIVE) --patience 900 vm $(FLAGS) $(ONLY)
+	$(HARNESS) --image $(ARCHIVE) --patience 900 --load-period 2000 vm $(FLAGS) $(ONLY)
 
 image: setup
 	e2e/build-image.sh $(IMAGE) $(ARCHIVE) $(BASE)

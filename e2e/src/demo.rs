@@ -1,4 +1,4 @@
-//! The product's story on one cluster, with every setting at its default.
+//! The product's story on one cluster, with every setting of the daemon's at its default.
 
 use anyhow::Result;
 
@@ -17,18 +17,20 @@ pub(crate) fn run(sandbox: &Sandbox) -> Result<()> {
             tallies.push((title, surges::measure(cluster, &Place::ALL, change)?.0));
             anyhow::Ok(())
         };
+        let timeout = sandbox.options.patience;
+        let command = |words: &str| {
+            pivot::run(cluster.node(), &format!("{words} --timeout {timeout}s")).map(drop)
+        };
         chapter("A power cut, to time the recovery of static pods");
         let floor = recovery::reboot(cluster)?;
         cluster.wait_until_pods_are_scheduled()?;
 
         step("One command turns the control plane into DaemonSets", &|| {
-            pivot::run(cluster.node(), &format!("pivot --image {}", image::CHECKPOINTER))?;
+            command(&format!("pivot --image {}", image::CHECKPOINTER))?;
             cluster.wait_until_settled()?;
             show_status(cluster)
         })?;
-        step("A rehearsal starts what a boot would start", &|| {
-            pivot::run(cluster.node(), "rehearse").map(drop)
-        })?;
+        step("A rehearsal starts what a boot would start", &|| command("rehearse"))?;
         step("A rollout changes a flag of the only apiserver", &|| {
             surges::good_flag(cluster, APISERVER, "--v=1")
         })?;

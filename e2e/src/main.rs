@@ -18,6 +18,7 @@ mod scenarios;
 mod vm;
 mod wait;
 
+use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -57,6 +58,9 @@ struct Options {
     /// How many seconds a condition may take to hold.
     #[arg(long, global = true, default_value_t = 180)]
     patience: u64,
+    /// Milliseconds between the requests of a load's busiest clients.
+    #[arg(long, global = true, default_value = "50")]
+    load_period: NonZeroU64,
     /// Keep the logs of what passes too.
     #[arg(long, global = true)]
     keep_logs: bool,

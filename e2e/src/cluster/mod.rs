@@ -28,7 +28,7 @@ use std::sync::Mutex;
 use anyhow::{Result, ensure};
 
 pub(crate) use self::api::set_flag;
-pub(crate) use self::checkpointer::Status;
+pub(crate) use self::checkpointer::{Status, Workload};
 pub(crate) use self::container::{Container, Role};
 use self::control::Comparison;
 pub(crate) use self::kubeadm::{ETCD_DATA, KUBEADM_CONFIG, pod_network};

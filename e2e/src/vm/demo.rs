@@ -4,10 +4,10 @@ use std::env;
 
 use anyhow::{Result, ensure};
 
-use super::guest::Guest;
+use super::guest::{Guest, until};
 use super::system::Draft;
 use crate::sandbox::Sandbox;
-use crate::{Options, install, wait};
+use crate::{Options, install};
 
 /// All that the demo could leave behind.
 const LEFT_BEHIND: &str = "systemctl list-unit-files --no-legend --state=enabled | tr -s ' '
@@ -27,12 +27,13 @@ pub(super) fn prepare(sandbox: &Sandbox, draft: &Draft) -> Result<()> {
 pub(super) fn run(guest: &mut Guest) -> Result<()> {
     guest.sh("systemctl is-system-running --wait")?;
     let before = guest.sh(LEFT_BEHIND)?;
-    let Options { kubernetes, patience, .. } = &guest.sandbox.options;
-    guest
-        .show(&format!("target/debug/e2e --kubernetes {kubernetes} --patience {patience} demo"))?;
+    let Options { kubernetes, patience, load_period, .. } = &guest.sandbox.options;
+    let flags =
+        format!("--kubernetes {kubernetes} --patience {patience} --load-period {load_period}");
+    guest.show(&format!("target/debug/e2e {flags} demo"))?;
     // The demo has installed it, and Debian starts it then.
     guest.sh("systemctl cat haproxy.service")?;
-    wait::until("the machine is as it was", || {
+    until("the machine is as it was", || {
         let after = guest.sh(LEFT_BEHIND)?;
         ensure!(after == before, "it had\n{before}and now has\n{after}");
         Ok(())

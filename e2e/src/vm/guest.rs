@@ -49,7 +49,7 @@ impl<'a> Guest<'a> {
     pub(super) fn power_on(&mut self) -> Result<()> {
         self.qemu = Some(self.machine.start(&self.sandbox.logs.join("console.log"))?);
         wait::note(format!("the guest powers on, {}", self.machine.accelerator));
-        self.until("it answers", || self.sh("true")).map(drop)
+        until("it answers", || self.sh("true")).map(drop)
     }
 
     /// All that the guest's kernel has not written is lost, on the whole disk.
@@ -90,10 +90,6 @@ impl<'a> Guest<'a> {
         Ok(())
     }
 
-    pub(super) fn until<T>(&self, what: &str, check: impl Fn() -> Result<T>) -> Result<T> {
-        wait::until(what, || check().inspect_err(|_| sleep(BETWEEN_LOOKS)))
-    }
-
     /// Best effort: the guest may be in any state.
     fn collect_evidence(&self) {
         for (name, script) in [
@@ -109,6 +105,11 @@ impl<'a> Guest<'a> {
             let _ = shell::write(self.sandbox.logs.join(name), text);
         }
     }
+}
+
+/// As [`wait::until`], for a check that looks into the guest.
+pub(super) fn until<T>(what: &str, check: impl Fn() -> Result<T>) -> Result<T> {
+    wait::until(what, || check().inspect_err(|_| sleep(BETWEEN_LOOKS)))
 }
 
 /// With this as its `-F`, ssh or scp reaches the guest by any name.

@@ -3,9 +3,9 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::guest::{self, Guest};
+use super::guest::{self, Guest, until};
 use super::system::Draft;
-use crate::cluster::{APISERVER, Status, pod_network};
+use crate::cluster::{APISERVER, Status, Workload, pod_network};
 use crate::image::{self, BUSYBOX, Image};
 use crate::install::{self, CONTROL_PLANE};
 use crate::sandbox::Sandbox;
@@ -46,7 +46,7 @@ fn kubeadm_init(guest: &Guest) -> Result<()> {
     let variables =
         format!("VERSION=v{version} ETCD_TAG={} PAUSE={}", image::ETCD_TAG, image::PAUSE);
     guest.sh(&format!("{variables}\n{}", include_str!("kubeadm.sh")))?;
-    guest.until("kubeadm has made a master", || {
+    until("kubeadm has made a master", || {
         guest.sh("kubectl wait node/master --for condition=Ready")
     })?;
     let cgroups = guest.sh("cat /proc/$(pidof kube-apiserver)/cgroup")?;
@@ -77,9 +77,7 @@ fn shut_down_gracefully(guest: &mut Guest) -> Result<()> {
     guest.sh("sed -i -e '/^shutdownGracePeriod:/s/0s/90s/' \
               -e '/^shutdownGracePeriodCriticalPods:/s/0s/60s/' /var/lib/kubelet/config.yaml
               systemctl restart kubelet")?;
-    guest.until("the kubelet would delay a shutdown", || {
-        guest.sh("systemd-inhibit | grep kubelet")
-    })?;
+    until("the kubelet would delay a shutdown", || guest.sh("systemd-inhibit | grep kubelet"))?;
     wait_until_whole(guest)?;
     guest.shut_down("poweroff")?;
     come_back(guest)?;
@@ -90,9 +88,7 @@ fn shut_down_gracefully(guest: &mut Guest) -> Result<()> {
 
 fn kill_in_a_good_rollout(guest: &mut Guest) -> Result<()> {
     roll_out(guest, "--v=1")?;
-    guest.until("the new apiserver runs beside the old", || {
-        guest.sh("pgrep -f 'apiserver.*--v=[1]'")
-    })?;
+    until("the new apiserver runs beside the old", || guest.sh("pgrep -f 'apiserver.*--v=[1]'"))?;
     guest.kill()?;
     come_back(guest)?;
     guest.sh("pgrep -f 'apiserver.*--v=[1]'").context("the rollout was lost").map(drop)
@@ -102,7 +98,7 @@ fn kill_in_a_bad_rollout(guest: &mut Guest) -> Result<()> {
     roll_out(guest, BAD_FLAG)?;
     guest.kill()?;
     guest.power_on()?;
-    guest.until("the API is back, and the bad revision is blamed", || {
+    until("the API is back, and the bad revision is blamed", || {
         let apiserver = status(guest)?.workload(APISERVER)?;
         ensure!(apiserver.reason() == Some("RevisionFailed"), "{apiserver:?}");
         guest.sh("kubectl get --raw /readyz")
@@ -113,10 +109,10 @@ fn kill_in_a_bad_rollout(guest: &mut Guest) -> Result<()> {
 
 /// Gives the apiserver one more flag, and waits until that revision is on disk.
 fn roll_out(guest: &Guest, flag: &str) -> Result<()> {
-    let path = "/spec/template/spec/containers/0/command/-";
-    let patch = json!([{"op": "add", "path": path, "value": flag}]);
+    let end_of_command = "/spec/template/spec/containers/0/command/-";
+    let patch = json!([{"op": "add", "path": end_of_command, "value": flag}]);
     guest.sh(&format!("kubectl patch daemonset/{APISERVER} --type json --patch '{patch}'"))?;
-    guest.until(&format!("a revision with {flag} is saved"), || {
+    until(&format!("a revision with {flag} is saved"), || {
         let apiserver = status(guest)?.workload(APISERVER)?;
         ensure!(apiserver.assigned != apiserver.last_known_good, "{apiserver:?}");
         Ok(())
@@ -125,7 +121,7 @@ fn roll_out(guest: &Guest, flag: &str) -> Result<()> {
 
 fn come_back(guest: &mut Guest) -> Result<()> {
     guest.power_on()?;
-    guest.until("the API is ready", || guest.sh("kubectl get --raw /readyz"))?;
+    until("the API is ready", || guest.sh("kubectl get --raw /readyz"))?;
     // A verdict can be withdrawn, so look before the parents return too.
     status(guest)?.blames_nothing()?;
     wait_until_whole(guest)?;
@@ -134,10 +130,10 @@ fn come_back(guest: &mut Guest) -> Result<()> {
 
 /// No warning means that every image is held.
 fn wait_until_whole(guest: &Guest) -> Result<()> {
-    guest.until("parents serve alone, proven, and it is safe to reboot", || {
+    until("parents serve alone, proven, and it is safe to reboot", || {
         let status = status(guest)?;
         ensure!(status.safe_to_reboot && status.warnings.is_empty(), "{status:?}");
-        status.workloads.iter().try_for_each(|workload| workload.settled())?;
+        status.workloads.iter().try_for_each(Workload::settled)?;
         CONTROL_PLANE.iter().try_for_each(|name| {
             let processes = guest.sh(&format!("pidof {name}"))?;
             ensure!(processes.split_whitespace().count() == 1, "{name} runs as {processes}");

@@ -19,11 +19,12 @@ use super::tally::Tally;
 pub(super) const OBJECT: &str = "load";
 /// A request that takes longer has failed.
 const DEADLINE: Duration = Duration::from_secs(10);
-const PERIOD: Duration = Duration::from_millis(50);
 
 pub(super) struct Clients {
     pub(super) name: &'static str,
     pub(super) config: Config,
+    /// Between the requests of a client that keeps its connection.
+    pub(super) period: Duration,
     /// Closes when they should stop.
     pub(super) running: Receiver<()>,
     pub(super) tally: RefCell<Tally>,
@@ -59,7 +60,7 @@ impl Clients {
         let api = self.connect()?;
         while self.is_running() {
             self.count(true, || api.get(OBJECT)).await;
-            sleep(PERIOD).await;
+            sleep(self.period).await;
         }
         Ok(())
     }
@@ -76,11 +77,11 @@ impl Clients {
                 let patch = Patch::Merge(json!({"data": {"number": number.get().to_string()}}));
                 let object = self.count(true, || api.patch(OBJECT, &params, &patch)).await;
                 written.extend(object.and_then(|object| object.metadata.resource_version));
-                sleep(PERIOD).await;
+                sleep(self.period).await;
             }
             let start = Instant::now();
             while !written.is_subset(&seen.borrow()) && start.elapsed() < DEADLINE {
-                sleep(PERIOD).await;
+                sleep(self.period).await;
             }
         };
         tokio::select! {
@@ -108,7 +109,7 @@ impl Clients {
                     }
                 }
             }
-            sleep(PERIOD).await;
+            sleep(self.period).await;
         }
     }
 

@@ -100,20 +100,21 @@ impl Cluster {
         };
         let namespace = File::open(process.join("ns/net"))?;
         let kubeconfig = Kubeconfig::read_from(self.scratch().join(".kube/config"))?;
+        let period = Duration::from_millis(self.options().load_period.get());
         let run = async move || {
             let options = KubeConfigOptions::default();
             let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &options).await?;
             config.cluster_url = format!("https://{server}").parse()?;
             (config.tls_server_name, config.default_retry) = (Some("kubernetes".into()), false);
-            let clients = Clients { name, config, running, tally: <_>::default() };
+            let clients = Clients { name, config, period, running, tally: <_>::default() };
             if place == Place::OffTheNode {
                 tokio::try_join!(
-                    clients.read_on_new_connections(Duration::from_millis(50)),
+                    clients.read_on_new_connections(period),
                     clients.read_on_one_connection(),
                     clients.write_and_watch(),
                 )?;
             } else {
-                clients.read_on_new_connections(Duration::from_millis(200)).await?;
+                clients.read_on_new_connections(period * 4).await?;
             }
             Ok(clients.tally.into_inner())
         };
