@@ -21,7 +21,7 @@ use crate::shell::{self, Run};
 use crate::{Options, install, vm, wait};
 
 /// Each run has a folder here, which stays only if it holds the logs of a failure.
-const RUNS: &str = "/var/tmp/pod-checkpointer-e2e";
+pub(crate) const RUNS: &str = "/var/tmp/pod-checkpointer-e2e";
 const LOCK: &str = "/run/lock/pod-checkpointer-e2e.lock";
 const TICK: Duration = Duration::from_millis(100);
 

@@ -30,7 +30,7 @@ pub(super) fn run(guest: &mut Guest) -> Result<()> {
     let Options { kubernetes, patience, load_period, .. } = &guest.sandbox.options;
     let flags =
         format!("--kubernetes {kubernetes} --patience {patience} --load-period {load_period}");
-    guest.show(&format!("target/debug/e2e {flags} demo"))?;
+    guest.show(&format!("target/debug/e2e {flags} --keep-logs demo"))?;
     // The demo has installed it, and Debian starts it then.
     guest.sh("systemctl cat haproxy.service")?;
     until("the machine is as it was", || {

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::qemu::{Machine, SSH_PORT};
 use super::system::Draft;
-use crate::sandbox::Sandbox;
+use crate::sandbox::{RUNS, Sandbox};
 use crate::shell::{self, Run};
 use crate::wait;
 
@@ -92,17 +92,12 @@ impl<'a> Guest<'a> {
 
     /// Best effort: the guest may be in any state.
     fn collect_evidence(&self) {
-        for (name, script) in [
-            ("journal.log", "journalctl --output short-precise"),
-            ("pods.log", "tail --lines 2000 /var/log/pods/*/*/*.log"),
-            (
-                "harness.log",
-                "tail --lines 500 /var/tmp/pod-checkpointer-e2e/*/*/n1/{*.log,*/*.log}",
-            ),
-            ("status.json", "pod-checkpointer status -o json || true"),
-        ] {
-            let text = self.sh(script).unwrap_or_else(|error| format!("{error:#}"));
-            let _ = shell::write(self.sandbox.logs.join(name), text);
+        let _ = self.sh("cd /var/log
+            journalctl --output short-precise >journal.log
+            pod-checkpointer status -o json &>status.json");
+        for path in ["/var/log/*.log", "/var/log/status.json", "/var/log/pods", RUNS] {
+            let (config, source) = (ssh_config(self.sandbox), format!("master:{path}"));
+            let _ = cmd!("scp", "-r", "-F", config, source, self.sandbox.logs).run();
         }
     }
 }
