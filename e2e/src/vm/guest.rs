@@ -48,7 +48,7 @@ impl<'a> Guest<'a> {
 
     pub(super) fn power_on(&mut self) -> Result<()> {
         self.qemu = Some(self.machine.start(&self.sandbox.logs.join("console.log"))?);
-        wait::note(format!("the guest powers on, {}", self.machine.accelerator));
+        wait::note(format!("the guest powers on, {}", self.machine));
         until("it answers", || self.sh("true")).map(drop)
     }
 

@@ -19,53 +19,34 @@ const KVM: &str = "/dev/kvm";
 const MEMORY_MIB: u32 = 2688;
 const TRANSLATED_CODE_MIB: u32 = 384;
 
-pub(super) struct Machine {
-    pub(super) accelerator: Accelerator,
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Accelerator {
+pub(super) enum Machine {
     /// With the group that may use it.
     Kvm(u32),
-    Emulation,
+    Emulated,
 }
 
-impl Accelerator {
-    /// The device can be there on a processor that offers nothing.
-    fn find() -> Result<Self> {
-        let processor = shell::read("/proc/cpuinfo")?;
-        let is_offered = processor.split_whitespace().any(|flag| flag == "vmx" || flag == "svm");
-        let device = fs::metadata(KVM).ok().filter(|it| is_offered && it.mode() & 0o060 == 0o060);
-        Ok(device.map_or(Self::Emulation, |device| Self::Kvm(device.gid())))
-    }
-}
-
-impl fmt::Display for Accelerator {
+impl fmt::Display for Machine {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(if matches!(self, Self::Emulation) { "emulated" } else { "with KVM" })
+        f.write_str(if matches!(self, Self::Emulated) { "emulated" } else { "with KVM" })
     }
 }
 
 impl Machine {
     /// Its mounts end with the sandbox.
     pub(super) fn new(disk: &Path) -> Result<Self> {
-        let accelerator = Accelerator::find()?;
         chown(disk, Some(NOBODY), Some(NOBODY))?;
         cmd!("mount", "--bind", disk, debian().join("disk")).run()?;
-        if let Accelerator::Kvm(_) = accelerator {
-            cmd!("mount", "--bind", KVM, debian().join("dev/kvm")).run()?;
-        }
-        Ok(Self { accelerator })
+        let Some(group) = kvm_group()? else { return Ok(Self::Emulated) };
+        cmd!("mount", "--bind", KVM, debian().join("dev/kvm")).run()?;
+        Ok(Self::Kvm(group))
     }
 
     /// QEMU exits when the guest powers off, reboots or panics.
     pub(super) fn start(&self, console: &Path) -> Result<Child> {
-        let (group, processor) = match self.accelerator {
-            Accelerator::Kvm(group) => (group, "kvm -cpu host".to_owned()),
+        let (group, processor) = match *self {
+            Self::Kvm(group) => (group, "kvm -cpu host".to_owned()),
             // Newer instructions are slower to emulate than those that they replace.
-            Accelerator::Emulation => {
-                (NOBODY, format!("tcg,tb-size={TRANSLATED_CODE_MIB} -cpu Westmere"))
-            }
+            Self::Emulated => (NOBODY, format!("tcg,tb-size={TRANSLATED_CODE_MIB} -cpu Westmere")),
         };
         let forward = format!("hostfwd=tcp:127.0.0.1:{SSH_PORT}-:22");
         // An emulated timer can fail the kernel's check, and an empty guest has nothing to protect.
@@ -83,4 +64,12 @@ impl Machine {
             .spawn()?;
         Ok(qemu)
     }
+}
+
+/// The device can be there on a processor that offers nothing.
+fn kvm_group() -> Result<Option<u32>> {
+    let processor = shell::read("/proc/cpuinfo")?;
+    let is_offered = processor.split_whitespace().any(|flag| flag == "vmx" || flag == "svm");
+    let device = fs::metadata(KVM).ok().filter(|it| is_offered && it.mode() & 0o060 == 0o060);
+    Ok(device.map(|device| device.gid()))
 }
