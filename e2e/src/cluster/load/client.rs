@@ -19,6 +19,8 @@ use super::tally::Tally;
 pub(super) const OBJECT: &str = "load";
 /// A request that takes longer has failed.
 const DEADLINE: Duration = Duration::from_secs(10);
+/// Before a watch is opened again, and between looks at whether it has caught up.
+const WATCH_PAUSE: Duration = Duration::from_millis(50);
 
 pub(super) struct Clients {
     pub(super) name: &'static str,
@@ -81,7 +83,7 @@ impl Clients {
             }
             let start = Instant::now();
             while !written.is_subset(&seen.borrow()) && start.elapsed() < DEADLINE {
-                sleep(self.period).await;
+                sleep(WATCH_PAUSE).await;
             }
         };
         tokio::select! {
@@ -109,7 +111,7 @@ impl Clients {
                     }
                 }
             }
-            sleep(self.period).await;
+            sleep(WATCH_PAUSE).await;
         }
     }
 
