@@ -4,7 +4,7 @@
 K8S ?= 1.34.3
 # Parts of the names of the scenarios, or of the benchmark's rows, to run.
 ONLY ?=
-# More flags for the harness.
+# More flags for the harness, or for cargo in `arm64`.
 FLAGS ?=
 # The simulation's schedules, and how long each parser is fuzzed.
 SEEDS ?= 0..1000000
@@ -20,7 +20,7 @@ HARNESS := target/debug/e2e --kubernetes $(K8S)
 SIMULATION := cargo test --locked --lib every_promise
 SCRIPTS = $(shell grep -rlE '^.!/(usr/)?bin/(env )?(ba)?sh' . --exclude-dir=.git --exclude-dir=target)
 
-.PHONY: test check lint-shipping advisories linters e2e soak simulation fuzz installs demo bench vm image release harness setup
+.PHONY: test check lint-shipping advisories linters e2e soak simulation fuzz installs demo bench vm arm64 image release harness setup
 .NOTPARALLEL:
 
 # The cluster runs the image that the Dockerfile gives.
@@ -81,6 +81,9 @@ bench: release harness
 # An emulated guest is many times slower than this machine, and the usual load would swamp it.
 vm: image harness
 	$(HARNESS) --image $(ARCHIVE) --patience 900 --load-period 2000 vm $(FLAGS) $(ONLY)
+
+arm64: setup
+	e2e/arm64.sh $(FLAGS)
 
 image: setup
 	e2e/build-image.sh $(IMAGE) $(ARCHIVE) $(BASE)
