@@ -67,6 +67,17 @@ pub(crate) struct Listener {
     pub(crate) socket: Socket,
     /// It belongs to one of these containers.
     pub(crate) owners: BTreeSet<String>,
+    /// Known once an apiserver has first answered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) call: Option<LoopbackCall>,
+}
+
+/// What became of an apiserver's call to itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum LoopbackCall {
+    Arrived,
+    Missed,
 }
 
 impl Listener {

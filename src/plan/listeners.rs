@@ -64,7 +64,7 @@ impl PortRecord {
         };
         self.draining.extend(closed.into_iter().filter_map(Listener::owner).cloned());
         // New ones are taken to have come first. Then no other has moved, and no client need.
-        let mut new = new.iter().map(|&socket| Listener { socket, owners: [].into() });
+        let mut new = new.iter().map(|&socket| Listener { socket, owners: [].into(), call: None });
         for (closed, new) in self.listeners.iter_mut().filter(|it| is_closed(it)).zip(&mut new) {
             *closed = new;
         }

@@ -12,7 +12,7 @@ use super::deadline::{Clock, Deadline, Timer};
 use super::health::{History, PodHealth};
 use super::reconcile;
 use super::workload::Workload;
-use crate::model::{DecisionKind, Listener, Reach, Socket};
+use crate::model::{DecisionKind, Listener, LoopbackCall, PortRecord, Reach, Socket};
 
 /// On a busy node its call may come a little after its first answer.
 const LAST_CALL: Duration = Duration::from_millis(500);
@@ -21,7 +21,8 @@ const LAST_CALL: Duration = Duration::from_millis(500);
 const LONGEST_TURN: Duration = Duration::from_secs(15);
 /// It may have made its call just before it lost the address.
 const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(5);
-/// One that has long been answering does so within this time of its first probe.
+/// One that has long been answering mostly does so within this time of its first probe. It counts
+/// only where no leader has stored the answer.
 const FIRST_PROBE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -63,6 +64,11 @@ impl Start {
     fn note_answer(&mut self, another_has_address: bool, now: Instant) {
         let may_be_old = self.is_inherited && now.duration_since(self.seen) < FIRST_PROBE;
         (self.has_missed, self.answered) = (another_has_address && !may_be_old, Some(now));
+    }
+
+    fn call(&self) -> Option<LoopbackCall> {
+        self.answered
+            .map(|_| if self.has_missed { LoopbackCall::Missed } else { LoopbackCall::Arrived })
     }
 }
 
@@ -108,14 +114,29 @@ impl Loopback {
             let mut start = earlier.remove(&socket).unwrap_or_else(|| {
                 Start::new(now, is_inherited, std::mem::take(&mut self.awaits_second_start))
             });
-            if start.answered.is_none() && contender.share.answers {
-                start.note_answer(self.holder.is_some_and(|holder| holder != socket), now);
+            match (start.answered, contender.listener.call) {
+                (None, Some(stored)) => {
+                    (start.has_missed, start.answered) =
+                        (stored == LoopbackCall::Missed, Some(now));
+                }
+                (None, None) if contender.share.answers => {
+                    start.note_answer(self.holder.is_some_and(|holder| holder != socket), now);
+                }
+                _ => {}
             }
             start.has_missed &= !serves && !contender.copy.rejects_credential;
             start.is_in_doubt |= start.has_missed && contender.listener.is_in_doubt();
             self.starts.insert(socket, start);
         }
         self.awaits_second_start |= earlier.values().any(|closed| closed.has_missed);
+    }
+
+    /// The next leader could not tell a late answer to its first probe from a listener's first answer.
+    pub(super) fn store_calls(&self, record: &mut PortRecord) {
+        for listener in &mut record.listeners {
+            listener.call =
+                self.starts.get(&listener.socket).and_then(Start::call).or(listener.call);
+        }
     }
 
     /// The kubelet starts it again. Its exit is no crash, even if we cannot tell which one to stop.

@@ -54,6 +54,7 @@ impl Steerer {
         if workload.record.role.is_apiserver() {
             loopback =
                 self.loopback.assign(workload, &contenders, clients, view.has_common_loopback);
+            self.loopback.store_calls(&mut workload.record.port);
             self.loopback.restart_missed(workload, &contenders, history);
             self.loopback.separate_starts(workload, &contenders, history);
         }

@@ -197,6 +197,7 @@ impl Watches {
         let results = node.runtime.sandboxes.iter().filter_map(|sandbox| {
             let (id, target) = self.probed.get_key_value(&sandbox.main()?.id)?;
             let result = match &target.listener {
+                _ if !node.clock.has_reached(node.outages.probes) => *self.results.get(id)?,
                 _ if sandbox.template.options.on_pod_network => {
                     let serves = sandbox.process.as_ref()?.serves;
                     if serves { ProbeResult::Passes } else { ProbeResult::Fails }

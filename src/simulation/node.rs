@@ -41,6 +41,8 @@ pub(super) struct Outages {
     pub(super) list: Time,
     /// The watch is silent, so its answers go stale.
     pub(super) watch: Time,
+    /// No probe's answer comes, as on a node that is short of CPU.
+    pub(super) probes: Time,
     pub(super) disk: Option<Time>,
 }
 

@@ -3,8 +3,8 @@
 use fastrand::Rng;
 
 use super::*;
-use crate::model::DecisionKind::{Activated, Failed, FellBack, HandedOver};
-use crate::model::RehearsalPhase;
+use crate::model::DecisionKind::{Activated, Failed, FellBack, HandedOver, Stopped};
+use crate::model::{LoopbackCall, RehearsalPhase};
 use crate::simulation::cluster::Pod;
 use crate::simulation::leader::layout;
 use crate::simulation::schedule::Fault::{
@@ -76,6 +76,39 @@ fn after_a_boot_the_parent_starts_beside_its_checkpoint() {
     world.until_rest();
     assert_eq!((world.witness.api_away_for, world.count(Apiserver, Activated)), (0, 1));
     assert_eq!((world.count(Apiserver, HandedOver), world.count(Apiserver, Failed)), (1, 0));
+}
+
+/// At a boot the DaemonSet's copy comes to lead just as the parents take the CPU.
+#[test]
+fn a_new_leader_does_not_restart_a_checkpoint_that_is_only_slow() {
+    let mut world = surging();
+    world.node.slowness = 30 * SECOND;
+    world.inject(PowerCut);
+    world.until_two_listen();
+    let (both, now) = (world.containers(Apiserver), world.node.clock.now);
+    // It answers late, and then that it is not ready.
+    (world.node.outages.probes, world.node.outages.etcd) = (now + 5 * SECOND, now + 15 * SECOND);
+    world.inject(LockHandover);
+    world.run_for(15 * SECOND);
+    assert_eq!(world.containers(Apiserver), both);
+    world.until_rest();
+}
+
+#[test]
+fn a_new_leader_restarts_a_checkpoint_whose_call_went_astray() {
+    let mut world = surging();
+    world.node.slowness = 30 * SECOND;
+    // The parent waits out a back-off, and then takes the address from its checkpoint.
+    world.inject(KillContainers(Apiserver));
+    world.run_for(5 * SECOND);
+    world.inject(KillContainers(Apiserver));
+    world.run_until(MINUTE, "a missed call", |world| {
+        world.of(Apiserver).port.listeners.iter().any(|it| it.call == Some(LoopbackCall::Missed))
+    });
+    let stopped = world.count(Apiserver, Stopped);
+    world.inject(LockHandover);
+    world.run_until(30 * SECOND, "a restart", |world| world.count(Apiserver, Stopped) > stopped);
+    world.until_rest();
 }
 
 #[test]
